@@ -1,0 +1,3 @@
+from milliface.cli import main
+
+raise SystemExit(main())

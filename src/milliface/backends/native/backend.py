@@ -1,0 +1,119 @@
+"""Calling the generated code: memory for each caller, plans for each size, and threads."""
+
+import os
+from functools import lru_cache, partial
+
+import numpy as np
+
+from milliface.arrays import Array, Pixels, address, aligned_zeros
+from milliface.backends.base import CANDIDATE, Backend
+from milliface.backends.native.program import Plan, Program
+from milliface.backends.native.records import JOB
+from milliface.backends.native.scheduler import emit_program
+from milliface.backends.native.team import Team
+from milliface.codegen.instruction_sets import InstructionSet, host
+from milliface.codegen.library import Library
+from milliface.errors import UsageError
+from milliface.graph import Graph
+from milliface.graph.checks import check
+
+PIXELS_PER_THREAD = 1 << 14
+"""Below this, another thread costs more than it saves."""
+
+FIRST_CAPACITY = 1 << 15
+
+
+class Workspace:
+    """The memory of one call at a time. It grows to the largest need so far."""
+
+    def __init__(self, program: Program) -> None:
+        self.job = np.zeros(1, JOB)
+        self.address = address(self.job)
+        self.arena, self.candidates = aligned_zeros(0), np.empty(0, CANDIDATE)
+        self.job["stages"], self.job["sources"] = address(program.stage_table), address(program.source_table)
+        self.job["parameters"] = address(program.parameters)
+        self._per_image = self.job.view(np.int64)[list(JOB.names or ()).index("rings") :]
+        self.make_room(FIRST_CAPACITY)
+
+    def make_room(self, capacity: int) -> None:
+        self.candidates = np.empty(capacity, CANDIDATE)
+        self.job["candidates"], self.job["capacity"] = address(self.candidates), capacity
+
+    def prepare(self, plan: Plan, image: Pixels, bgr: bool = False, floor: int = 0) -> None:
+        if len(self.arena) < plan.arena_bytes:
+            self.arena = aligned_zeros(plan.arena_bytes)
+            self.job["arena"] = address(self.arena)
+        planned = (address(plan.rings), plan.stage_count, plan.strips, plan.columns)
+        self._per_image[:] = (*planned, address(image), image.strides[0], *image.shape[:2], bgr, floor, 0)
+
+    def outputs(self, program: Program, plan: Plan) -> list[Array]:
+        graph, outputs = program.graph, []
+        for name in graph.outputs:
+            stage, encoding = program.stage_of[name], graph.encodings[name]
+            ring = plan.rings[stage]
+            shape = (ring["height"], ring["width"], graph.channels[name])
+            strides = (ring["row_bytes"], program.stages[stage].pitch, encoding.bits // 8)
+            stored: Array = np.ndarray(shape, encoding.dtype, self.arena, ring["start"], strides)
+            outputs.append(stored ^ (program.isa.offset if encoding.bits == 8 else 0))
+        return outputs
+
+
+class NativeBackend(Backend):
+    def __init__(self, graph: Graph, isa: InstructionSet | None = None) -> None:
+        super().__init__(graph)
+        if not graph.is_integer:
+            raise UsageError("the native back end runs int8 models: make one with `milliface quantize`")
+        check(graph)
+        self.program = program = Program(graph, isa or host())
+        generate = partial(emit_program, isa=program.isa, kernels=program.kernels)
+        library = Library(program.isa, generate, repr(program.kernels))
+        self._run, self._assist = library.function("run", 3), library.function("assist", 3)
+        self._plan = lru_cache(maxsize=256)(program.plan)
+        self._idle: list[Workspace] = []
+        self._team: Team | None = None
+
+    def run(self, image: Pixels, threads: int = 1) -> list[Array]:
+        image, threads = _checked(image, threads)
+        plan, workspace = self._plan(*image.shape[:2], threads, whole_outputs=True), self._workspace()
+        workspace.prepare(plan, image)
+        self._execute(workspace, threads)
+        outputs = workspace.outputs(self.program, plan)
+        self._idle.append(workspace)
+        return outputs
+
+    def candidates(self, image: Pixels, floor: int, *, bgr: bool = False, threads: int = 1) -> Array:
+        image, threads = _checked(image, threads)
+        plan, workspace = self._plan(*image.shape[:2], threads, whole_outputs=False), self._workspace()
+        workspace.prepare(plan, image, bgr, floor)
+        while (found := self._execute(workspace, threads)) > len(workspace.candidates):
+            workspace.make_room(2 * found)
+            workspace.prepare(plan, image, bgr, floor)
+        candidates = workspace.candidates[:found].copy()
+        self._idle.append(workspace)
+        return candidates
+
+    def _workspace(self) -> Workspace:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Workspace(self.program)
+
+    def _execute(self, workspace: Workspace, threads: int) -> int:
+        if threads > 1:
+            team = self._team
+            if team is None or team.threads != threads or team.process != os.getpid():  # No thread survives a fork.
+                team = self._team = Team(self._assist, threads)
+            if team.lock.acquire(blocking=False):  # If another caller has the helpers, go alone.
+                try:
+                    return team.run(self._run, workspace.address)
+                finally:
+                    team.lock.release()
+        return self._run(workspace.address, 0, 1)
+
+
+def _checked(image: Pixels, threads: int) -> tuple[Pixels, int]:
+    """The image as the generated code may read it, and the threads that it is worth."""
+    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3:
+        raise UsageError(f"a back end takes (height, width, 3) uint8, not {image.shape} {image.dtype}")
+    worthwhile = image.shape[0] * image.shape[1] >= threads * PIXELS_PER_THREAD
+    return image if image.strides[1:] == (3, 1) else np.ascontiguousarray(image), threads if worthwhile else 1

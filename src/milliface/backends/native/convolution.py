@@ -1,0 +1,119 @@
+"""Dense convolutions of any size, as dot products over four input bytes at a time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from milliface.backends.native.finish import Finish, padded, wide_order
+from milliface.backends.native.kernel import Kernel, Row, channel_runs, pitch_of
+from milliface.codegen.emitter import I8, I32, Record, Value, Variable, offset_of, vector
+from milliface.codegen.instruction_sets import InstructionSet
+from milliface.graph import Conv, Graph, Window
+from milliface.graph.arithmetic import LANE_BUDGET, in_lanes, in_quads, lane_load
+
+MOST_QUADS_UNROLLED = 32
+
+
+@dataclass(frozen=True)
+class ConvKernel(Kernel):
+    window: Window
+    source_pitch: int
+    pitch: int
+    group: int
+    """Quads that are summed in int16 before widening."""
+    split: bool
+    """The weights are too large even for that, so even and odd ones are multiplied apart."""
+    has_shortcut: bool
+    finish: Finish
+
+    @classmethod
+    def of(cls, isa: InstructionSet, graph: Graph, node: Conv) -> "ConvKernel":
+        source_pitch = pitch_of(graph, node.inputs[0])
+        quads = in_quads(node.weight, source_pitch)
+        safe = (size for size in (4, 2, 1) if lane_load(in_lanes(quads, size)).max() <= LANE_BUDGET)
+        group = 1 if isa.has_dot else next(safe, 0)
+        pitch, finish = pitch_of(graph, node.name), Finish.of(isa, graph, node)
+        return cls(isa, node.window, source_pitch, pitch, group or 1, not group, bool(node.shortcut), finish)
+
+    @property
+    def quads(self) -> int:
+        """In one row of the kernel."""
+        return -(-self.window.width * self.source_pitch // 4)
+
+    def width(self, channels: int) -> int:
+        """Bytes in the vectors of a tile of this many channels, which fills four of them or else two."""
+        return min(self.isa.width, 2 * channels)
+
+    def layout(self, channels: int) -> Record:
+        weights = (self.window.height, self.quads, 1 + self.split, channels, 4)
+        return np.dtype([("weights", "i1", weights), ("bias", "i4", channels), *self.finish.fields(channels)])
+
+    def pack(self, node: Conv) -> bytes:
+        quads = padded(in_quads(node.weight, self.source_pitch), self.pitch)
+        bias = padded(node.bias, self.pitch) + self.isa.offset * quads.sum((1, 2, 3))
+        masks = np.array([[1, 0, 1, 0], [0, 1, 0, 1]] if self.split else [[1, 1, 1, 1]], np.int8)
+        runs = []
+        for first, end, channels in channel_runs(self.pitch, self.isa.width):
+            order = self.finish.order(channels, self.width(channels))
+            lanes = np.arange(first, end, channels)[:, None] + wide_order(order).ravel()
+            tiles = np.zeros(len(lanes), self.layout(channels))
+            tiles["weights"] = quads[lanes].transpose(0, 2, 3, 1, 4)[:, :, :, None] * masks[:, None]
+            tiles["bias"] = bias[lanes]
+            self.finish.pack(node, tiles, first, order)
+            runs.append(tiles.tobytes())
+        return b"".join(runs)
+
+    def emit(self, row: Row) -> None:
+        parameters = row.parameters
+        for first, end, channels in channel_runs(self.pitch, self.isa.width):
+            size, count = self.layout(channels).itemsize, (end - first) // channels
+            most = min(self.isa.accumulators * self.width(channels) // (4 * channels), 4)
+            with row.code.loop(0, count) as index:
+                tile, channel = parameters + index * size, first + index * channels
+                for x, pixels in row.code.tiles(row.start, row.stop, (most, 1)):
+                    self._emit_tile(row, tile, channel, channels, x, pixels)
+            parameters += count * size
+
+    def _emit_tile(self, row: Row, tile: Value, channel: Value, channels: int, x: Value, pixels: int) -> None:
+        width, layout = self.width(channels), self.layout(channels)
+        bias = [
+            tile.load(vector(I32, width // 4), offset_of(layout, "bias") + at) for at in range(0, 4 * channels, width)
+        ]
+        sums = [[row.code.variable(value) for value in bias] for _ in range(pixels)]
+        quad_bytes = 4 * channels * (1 + self.split)
+        unroll = self.quads
+        if self.quads * self.window.height > MOST_QUADS_UNROLLED and self.quads % 4 == 0:
+            unroll = max(size for size in (4, 8, 12, 16) if self.quads % size == 0)
+        column = (x * self.window.stride - self.window.padding[1]) * self.source_pitch
+        for y, source in enumerate(row.sources[: self.window.height]):
+            with row.code.loop(0, self.quads, unroll) as quad:
+                weights = tile + (quad + y * self.quads) * quad_bytes
+                for first in range(0, unroll, self.group):
+                    quads = range(first, min(first + self.group, unroll))
+                    self._accumulate(sums, source + column + quad * 4, weights, quads, quad_bytes)
+        for pixel, vectors in enumerate(sums):
+            halves = [
+                self.finish.rescale(list(vectors[2 * half : 2 * half + 2]), half, tile, layout)
+                for half in range(len(vectors) // 2)
+            ]
+            at = (x + pixel) * self.pitch + channel
+            shortcut = row.sources[-1] + at if self.has_shortcut else None
+            self.finish.store(halves, row.target + at * (self.finish.bits // 8), shortcut)
+
+    def _accumulate(
+        self, sums: list[list[Variable]], source: Value, weights: Value, quads: range, quad_bytes: int
+    ) -> None:
+        width, vectors = 4 * sums[0][0].lanes, len(sums[0])
+        inputs = [source + pixel * self.window.stride * self.source_pitch for pixel in range(len(sums))]
+        # With a dot instruction there are registers to spare, and one load of weights serves every pixel.
+        together = len(sums) if self.isa.has_dot else 1
+        for first in range(0, len(sums), together):
+            broadcasts = {
+                pixel: [self.isa.broadcast_quad(inputs[pixel], 4 * quad, width) for quad in quads]
+                for pixel in range(first, first + together)
+            }
+            for index in range(vectors * (1 + self.split)):
+                loaded = [weights.load(vector(I8, width), quad * quad_bytes + index * width) for quad in quads]
+                for pixel, activations in broadcasts.items():
+                    total = sums[pixel][index % vectors]
+                    total.set(self.isa.dot(total, list(zip(activations, loaded, strict=True))))

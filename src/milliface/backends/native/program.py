@@ -1,0 +1,166 @@
+"""A graph as a list of stages, and the place of each stage's rows in memory for an image of some size.
+
+The image enters a strip at a time. In each strip every stage makes all the rows that it now can, so it
+trails the image by a fixed lag, and only a ring of its latest rows is kept.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from milliface.arrays import CACHE_LINE, Array, aligned_zeros, round_up
+from milliface.backends.base import PREDICTION_SIZE
+from milliface.backends.native.convolution import ConvKernel
+from milliface.backends.native.depthwise import DepthwiseKernel, SeparableKernel
+from milliface.backends.native.finish import Finish
+from milliface.backends.native.kernel import Kernel, pitch_of
+from milliface.backends.native.movement import AddKernel, CopyKernel, LoadKernel, MaxPoolKernel, SelectKernel
+from milliface.backends.native.records import RING, SCRATCH_BYTES, SOURCE, STAGE
+from milliface.codegen.instruction_sets import InstructionSet
+from milliface.graph import IMAGE, Add, Conv, Depthwise, Graph, MaxPool, Node, Upsample, Window
+
+STRIP_PIXELS = 1 << 17
+"""Strips of about this many pixels stay in cache from one stage to the next."""
+
+COLUMN_PIXELS = 640
+"""Wide images are cut into columns, so that the rows under a kernel stay in the first-level cache."""
+
+
+class Source(NamedTuple):
+    stage: int
+    step: int = 1
+    offset: int = 0
+    shift: int = 0
+    clamp: bool = False
+
+
+@dataclass
+class Stage:
+    tensor: str
+    """The one that it makes or, when it selects candidates, reads."""
+    kernel: Kernel
+    parameters: bytes
+    sources: list[Source]
+    lag: int
+    pitch: int
+    fill: int = 0
+    left: int = 0
+    right: int = 0
+    history: int = 0
+    """Rows that readers need from before the current strip."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    rings: Array
+    stage_count: int
+    strips: int
+    columns: int
+    arena_bytes: int
+
+
+class Program:
+    def __init__(self, graph: Graph, isa: InstructionSet) -> None:
+        self.graph, self.isa = graph, isa
+        self.stages = [Stage(IMAGE, LoadKernel(isa), b"", [], lag=0, pitch=3)]
+        self.stage_of = {IMAGE: 0}
+        fused = {graph.readers[node.name][0].name: node for node in graph.nodes if self._can_fuse(node)}
+        for node in graph.nodes:
+            if not self._can_fuse(node):
+                self._add_stage(fused.get(node.name, node), node)
+        self._computing_stages = len(self.stages)
+        for index, name in enumerate(graph.outputs):
+            per_cell = graph.channels[name] // PREDICTION_SIZE if graph.encodings[name].bits == 16 else 0
+            kernel = SelectKernel(isa, index, per_cell)
+            source = self.stage_of[name]
+            self.stages.append(Stage(name, kernel, b"", [Source(source)], self.stages[source].lag, pitch=0))
+        self.kernels = {stage.kernel: len(stage.sources) for stage in self.stages}
+        """Each distinct kernel, and the number of rows that it reads."""
+        self._tabulate()
+
+    def _can_fuse(self, node: Node) -> bool:
+        readers = self.graph.readers[node.name]
+        if not isinstance(node, Depthwise) or node.shortcut or node.name in self.graph.outputs or len(readers) > 1:
+            return False
+        return isinstance(readers[0], Conv) and readers[0].window == Window() and readers[0].inputs[0] == node.name
+
+    def _add_stage(self, first: Node, last: Node) -> None:
+        """`first` reads the window and `last` makes the output. They differ where two nodes are fused."""
+        graph, (height, _, stride, (top, left, _, right)) = self.graph, first.window
+        main = self.stage_of[first.inputs[0]]
+        if isinstance(first, Upsample):
+            sources = [Source(main, shift=1)]
+        else:
+            sources = [Source(main, stride, y - top, clamp=isinstance(first, MaxPool)) for y in range(height)]
+        sources += [Source(self.stage_of[name]) for name in last.inputs[1:]]
+        lag = max(((self.stages[s.stage].lag << s.shift) + s.offset) // s.step for s in sources)
+        for source in sources:
+            read = self.stages[source.stage]
+            oldest = (source.offset - lag * source.step) >> source.shift
+            read.history = max(read.history, -oldest - read.lag)
+        read = self.stages[main]
+        read.left, read.right = max(read.left, left * read.pitch), max(read.right, right * read.pitch)
+        read.fill = (graph.encodings[read.tensor].zero_point - self.isa.offset) % 256
+        pitch = pitch_of(graph, last.name) * graph.encodings[last.name].bits // 8
+        self.stage_of[last.name] = len(self.stages)
+        self.stages.append(Stage(last.name, *self._kernel(first, last), sources, lag, pitch))
+
+    def _kernel(self, first: Node, last: Node) -> tuple[Kernel, bytes]:
+        graph, isa, pitch = self.graph, self.isa, pitch_of(self.graph, last.name)
+        if isinstance(last, Conv):
+            conv = ConvKernel.of(isa, graph, last)
+            if not isinstance(first, Depthwise):
+                return conv, conv.pack(last)
+            separable = SeparableKernel(isa, DepthwiseKernel.of(isa, graph, first), conv)
+            return separable, separable.pack(first, last)
+        if isinstance(last, Depthwise):
+            depthwise = DepthwiseKernel.of(isa, graph, last)
+            return depthwise, depthwise.pack(last)
+        if isinstance(last, Add):
+            return AddKernel(isa, pitch, Finish.of(isa, graph, last)), b""
+        if isinstance(last, MaxPool):
+            return MaxPoolKernel(isa, pitch, last.size, last.stride), b""
+        sources = tuple((graph.channels[name], pitch_of(graph, name)) for name in last.inputs)
+        return CopyKernel(isa, pitch, sources, shift=int(isinstance(last, Upsample))), b""
+
+    def _tabulate(self) -> None:
+        numbers = {kernel: index for index, kernel in enumerate(self.kernels)}
+        rows, blob = [], b""
+        sources: list[Source] = []
+        for stage in self.stages:
+            head = (numbers[stage.kernel], len(blob), len(sources), len(stage.sources))
+            rows.append((*head, stage.lag, stage.pitch, stage.left, stage.right, stage.fill))
+            blob += stage.parameters + bytes(-len(stage.parameters) % CACHE_LINE)
+            sources += stage.sources
+        self.stage_table, self.source_table = np.array(rows, STAGE), np.array(sources, SOURCE)
+        self.parameters = aligned_zeros(len(blob))
+        self.parameters[:] = np.frombuffer(blob, np.uint8)
+
+    def plan(self, height: int, width: int, threads: int, *, whole_outputs: bool) -> Plan:
+        """With `whole_outputs` the outputs are kept entire; without, they are searched for candidates."""
+        graph, sizes = self.graph, self.graph.sizes(height, width)
+        stages = self.stages[: self._computing_stages] if whole_outputs else self.stages
+        strip = round_up(max(STRIP_PIXELS * threads // width, 1), math.lcm(*graph.strides.values()))
+        depth = max((sizes[stage.tensor][0] + stage.lag) * graph.strides[stage.tensor] for stage in stages)
+        if height <= 2 * strip:
+            strip = round_up(depth, strip)
+        layouts = [
+            (round_up(stage.left, CACHE_LINE), round_up(sizes[stage.tensor][1] * stage.pitch + stage.right, CACHE_LINE))
+            for stage in stages
+        ]
+        margin = max(left for left, _ in layouts)
+        top, blanks = threads * SCRATCH_BYTES, {}
+        for fill in {stage.fill for stage in stages}:
+            blanks[fill] = top + margin
+            top += margin + max(rest for _, rest in layouts) + CACHE_LINE
+        rings = []
+        for stage, (left, rest) in zip(stages, layouts, strict=True):
+            rate, (rows, columns) = strip // graph.strides[stage.tensor], sizes[stage.tensor]
+            kept = rows if whole_outputs and stage.tensor in graph.outputs else min(rows, rate + stage.history)
+            row_bytes = left + rest + CACHE_LINE
+            rings.append((rows, columns, rate, top + left, row_bytes, kept, blanks[stage.fill]))
+            top += kept * row_bytes
+        columns = -(-width // COLUMN_PIXELS)
+        return Plan(np.array(rings, RING), len(stages), -(-depth // strip), columns, top)

@@ -1,0 +1,91 @@
+"""The graph in plain NumPy, float and integer. This is the specification that the other back ends match."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from milliface.arrays import Array, Pixels
+from milliface.backends.base import Backend
+from milliface.graph import IMAGE, Add, Concat, Conv, Encoding, Filter, Graph, MaxPool, Node, Upsample
+from milliface.graph.arithmetic import rescale
+
+
+class ReferenceBackend(Backend):
+    def run(self, image: Pixels, threads: int = 1) -> list[Array]:
+        self.graph.sizes(*image.shape[:2])
+        outputs = {name: value for name, value in trace(self.graph, image) if name in self.graph.outputs}
+        return [outputs[name] for name in self.graph.outputs]
+
+
+def trace(graph: Graph, image: Pixels) -> Iterator[tuple[str, Array]]:
+    """The name and value of each tensor in turn."""
+    pixels = graph.padded(image)
+    tensors: dict[str, Array] = {IMAGE: pixels if graph.is_integer else pixels - np.array(graph.mean, "f4")}
+    yield IMAGE, tensors[IMAGE]
+    for node in graph.nodes:
+        tensors[node.name] = evaluate(node, [tensors[name] for name in node.inputs], graph.encodings)
+        yield node.name, tensors[node.name]
+        for name in set(node.inputs):
+            if graph.readers[name][-1] is node:
+                del tensors[name]
+
+
+def evaluate(node: Node, inputs: list[Array], encodings: Mapping[str, Encoding]) -> Array:
+    """One operator: in integers if there are encodings, else in float32."""
+    if isinstance(node, MaxPool):
+        lowest = 0 if encodings else -np.inf
+        pooled: Array = np.max(windows(node, inputs[0], lowest), axis=0)
+        return pooled
+    if isinstance(node, Upsample):
+        return inputs[0].repeat(2, axis=0).repeat(2, axis=1)
+    if isinstance(node, Concat):
+        return np.concatenate(inputs, axis=-1)
+    assert isinstance(node, Filter | Add)
+    return _integer_sum(node, inputs, encodings) if encodings else _float_sum(node, inputs)
+
+
+def windows(node: Node, source: Array, fill: float) -> list[Array]:
+    """For each position in the node's kernel, row by row, the input that it sees at every output pixel."""
+    rows, columns, stride, (top, left, bottom, right) = node.window
+    height, width = node.output_size(*source.shape[:2])
+    if any(node.window.padding):
+        source = np.pad(source, ((top, bottom), (left, right), (0, 0)), constant_values=fill)
+    return [source[y::stride, x::stride][:height, :width] for y in range(rows) for x in range(columns)]
+
+
+def _weighted_sum(node: Filter, source: Array, fill: int, dtype: type) -> Array:
+    weight, taps = node.weight.astype(dtype).reshape(len(node.weight), -1), windows(node, source, fill)
+    if isinstance(node, Conv):
+        patches = np.concatenate(taps, axis=-1, dtype=dtype)
+        total: Array = (patches.reshape(-1, patches.shape[-1]) @ weight.T).reshape(*patches.shape[:2], -1)
+        return total
+    return np.asarray(sum(tap * factor for tap, factor in zip(taps, weight.T.copy(), strict=True)))
+
+
+def _float_sum(node: Filter | Add, inputs: list[Array]) -> Array:
+    total = inputs[0]
+    if isinstance(node, Filter):
+        total = _weighted_sum(node, total, 0, np.float32) + node.bias
+        if node.slope is not None:
+            total = np.where(total < 0, total * node.slope, total)
+    if len(inputs) > 1:
+        total = total + inputs[1]
+    return np.maximum(total, 0) if node.relu else total
+
+
+def _integer_sum(node: Filter | Add, inputs: list[Array], encodings: Mapping[str, Encoding]) -> Array:
+    own, zero_points = encodings[node.name], [encodings[name].zero_point for name in node.inputs]
+    if isinstance(node, Filter):
+        assert node.rescale is not None
+        # A double holds every int32 sum exactly, and NumPy multiplies matrices of doubles far faster.
+        exact = np.float64 if isinstance(node, Conv) else np.int32
+        sums = _weighted_sum(node, inputs[0], zero_points[0], exact).astype(np.int32) + node.bias
+        total = rescale(sums, node.rescale)
+        if node.negative_rescale is not None:
+            total = np.where(sums < 0, rescale(sums, node.negative_rescale), total)
+    else:
+        total = inputs[0].astype(np.int32) - zero_points[0]
+    if len(inputs) > 1:
+        total += inputs[1].astype(np.int32) - zero_points[1]
+    low, high = own.limits
+    return np.clip(total + own.zero_point, own.zero_point if node.relu else low, high).astype(own.dtype)

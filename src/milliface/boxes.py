@@ -1,0 +1,102 @@
+"""Faces in fixed point, and the greedy suppression that leaves one box for each."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from milliface.arrays import Array, address
+from milliface.codegen.emitter import I8, I32, I64, Code, Value, offset_of, vector
+from milliface.codegen.instruction_sets import host
+from milliface.codegen.library import Library
+
+SUBPIXEL_BITS = 4
+"""Coordinates are in sixteenths of a pixel."""
+
+LOGIT_SHIFT = 48
+
+FACE = np.dtype([("rank", "i8"), ("points", "i4", (7, 2))])
+"""`rank` has the logit above `LOGIT_SHIFT`, and below it bits that make it unique. `points` are the box's
+two corners, which lie in the image, and then the five landmarks."""
+
+_GRID = 64
+"""Kept boxes are filed by their centres in a grid of at most this many cells a side."""
+
+_SMALLEST_CELL_BITS = 5 + SUBPIXEL_BITS
+
+
+def suppress(faces: Array, overlap: int, longest_side: int) -> Array:
+    """Best first, each `FACE` that overlaps no better one, already kept, by an IoU above `overlap` / 256."""
+    kept, work = np.empty(len(faces), FACE), np.empty(3 * len(faces) + _GRID**2, np.int64)
+    cell_bits = max(((longest_side << SUBPIXEL_BITS) // _GRID).bit_length(), _SMALLEST_CELL_BITS)
+    side = (longest_side << SUBPIXEL_BITS >> cell_bits) + 1
+    return kept[: _function()(address(faces), len(faces), overlap, cell_bits, side, address(work), address(kept))]
+
+
+@cache
+def _function() -> Callable[..., int]:
+    return Library(host(), emit_suppress, "suppress").function("suppress", 7)
+
+
+def _corners(face: Value) -> list[Value]:
+    return [face.load(I32, offset_of(FACE, "points") + 4 * index).cast(I64) for index in range(4)]
+
+
+def _overlaps(a: list[Value], b: list[Value], overlap: Value) -> Value:
+    width, height = ((a[i + 2].min(b[i + 2]) - a[i].max(b[i])).max(0) for i in (0, 1))
+    areas = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1])
+    return 256 * width * height > overlap * (areas - width * height)
+
+
+def _emit_sift(module: Any) -> Code:
+    """In a max-heap of (rank, address) pairs, put a pair at or below a place."""
+    code = Code(module, "sift", 5)
+    heap, count, start, rank, face = code.arguments
+    place, child = code.variable(start), code.variable(2 * start + 1)
+    with code.repeat(lambda: child < count):
+        other = (child + 1).min(count - 1)
+        larger = (heap.load(I64, 16 * other) > heap.load(I64, 16 * child)).select(other, child)
+        child.set(count)
+        with code.when(heap.load(I64, 16 * larger) > rank):
+            heap.store(heap.load(vector(I64, 2), 16 * larger), 16 * place)
+            place.set(larger)
+            child.set(2 * larger + 1)
+    heap.store(rank, 16 * place)
+    heap.store(face, 16 * place + 8)
+    return code.finish()
+
+
+def emit_suppress(module: Any) -> None:
+    sift = _emit_sift(module)
+    code = Code(module, "suppress", 7, exported=True)
+    faces, count, overlap, cell_bits, side, heap, kept = code.arguments
+    links, grid, total = heap + 16 * count, heap + 24 * count, code.variable(0)
+    with code.loop(0, side * side) as cell:
+        grid.store(-1, 8 * cell)
+    with code.loop(0, count) as turn:
+        index = count - 1 - turn
+        record = faces.record(FACE, index)
+        code.call(sift, heap, count, index, record["rank"], record.address)
+    with code.loop(0, count) as turn:
+        face, last = heap.load(I64, 8), count - 1 - turn
+        code.call(sift, heap, last, 0, heap.load(I64, 16 * last), heap.load(I64, 16 * last + 8))
+        box, clear = _corners(face), code.variable(1)
+        centre = [(box[i] + box[i + 2]) >> 1 for i in (0, 1)]
+        # A box that overlaps this one by enough has its centre no further away than this.
+        reach = [(box[i + 2] - box[i]) * 128 // overlap + 1 for i in (0, 1)]
+        left, top = ((c - r).max(0) >> cell_bits for c, r in zip(centre, reach, strict=True))
+        right, bottom = ((((c + r) >> cell_bits) + 1).min(side) for c, r in zip(centre, reach, strict=True))
+        with code.loop(top, bottom) as y, code.loop(left, right) as x:
+            other = code.variable(grid.load(I64, 8 * (y * side + x)))
+            with code.repeat(lambda: (other >= 0) & clear.differs(0)):
+                hidden = _overlaps(box, _corners(kept + other * FACE.itemsize), overlap)
+                clear.set(hidden.select(code.value(0), 1))
+                other.set(links.load(I64, 8 * other))
+        with code.when(clear.differs(0)):
+            head = grid + 8 * ((centre[1] >> cell_bits) * side + (centre[0] >> cell_bits))
+            kept.store(face.load(vector(I8, FACE.itemsize)), total * FACE.itemsize)
+            links.store(head.load(), 8 * total)
+            head.store(total)
+            total.set(total + 1)
+    code.finish(total)

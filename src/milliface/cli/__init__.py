@@ -1,0 +1,56 @@
+"""The command line. Each command is a module with `add_arguments` and `run`, imported only when it is used."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from milliface import __version__
+from milliface.cli.messages import complain
+from milliface.errors import MillifaceError, UsageError
+
+COMMANDS = {
+    "detect": ("detect", "find the faces in photos"),
+    "info": ("info", "describe a model, and how this machine runs it"),
+    "import": ("import_", "make a model file from a training checkpoint"),
+    "quantize": ("quantize", "make an int8 model from a float one"),
+    "evaluate": ("evaluate", "measure accuracy on a benchmark"),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns 0, 1 if some input failed, or 2 for a wrong call."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments and arguments[0] != "quantize":
+        # Starting BLAS's threads takes longer than a detection does, and they go on spinning beside ours.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        options = _parser(arguments[:1]).parse_args(arguments)
+        status: int = options.run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader has seen enough. Give Python's last flush somewhere to go.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (MillifaceError, OSError, MemoryError) as error:
+        complain(error)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 130
+    return status
+
+
+def _parser(chosen: Sequence[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("milliface", description="Face detection in milliseconds and milliwatts.")
+    parser.add_argument("--version", action="version", version=f"milliface {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, (module_name, summary) in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if name in chosen:
+            module = import_module(f"milliface.cli.{module_name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser

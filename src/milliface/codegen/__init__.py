@@ -1,0 +1,1 @@
+"""Writing machine code from Python: an emitter over llvmlite, the instruction sets, and the code cache."""

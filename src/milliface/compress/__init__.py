@@ -1,0 +1,1 @@
+"""Making models smaller and faster by rewriting their graphs."""

@@ -1,0 +1,126 @@
+"""The detector that users call."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from functools import partial
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from milliface.arrays import Array, Pixels
+from milliface.backends import open_backend
+from milliface.backends.base import FRACTION_BITS
+from milliface.boxes import LOGIT_SHIFT, SUBPIXEL_BITS
+from milliface.errors import UsageError
+from milliface.faces import Faces
+from milliface.graph.model_file import Model
+from milliface.media.pixels import Picture, as_pixels
+from milliface.models import FAMILIES, open_model
+from milliface.parallel import available_cpus, ordered_map
+from milliface.resize import resize
+
+MOST_THREADS_A_FRAME = 8
+"""By default. A frame is shared out one layer at a time, and more threads would mostly wait for each other."""
+
+MIN_FACE_SLACK = 0.8
+"""A face of just `min_face` pixels may get a somewhat smaller box, which must still be reported."""
+
+
+class Detector:
+    """Finds faces. Threads may share one, and it can be pickled or used after a fork.
+
+    Args:
+        model: A bundled model, `milli` or `milli-float`, or the path of a model file.
+        threshold: The least score to report, between 0 and 1. The default is the model's own, 0.5.
+        min_face: The smallest face wanted, in pixels. Above 20, the picture is shrunk first, which is faster.
+        threads: How many cores to use. The default is all that the process may use.
+        backend: `native`, `reference` or `onnx`. `auto` is `native` for int8 models and `onnx` for float.
+        device: None, for the CPU.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | Model = "milli",
+        *,
+        threshold: float | None = None,
+        min_face: float | None = None,
+        threads: int | None = None,
+        backend: str = "auto",
+        device: str | None = None,
+    ) -> None:
+        if threshold is not None and not (isinstance(threshold, Real) and 0 <= threshold <= 1):
+            raise UsageError(f"the threshold must be from 0 to 1, not {threshold!r}")
+        if min_face is not None and not (isinstance(min_face, Real) and 0 < min_face < math.inf):
+            raise UsageError(f"the smallest face must be a positive number of pixels, not {min_face!r}")
+        if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= 1024):
+            raise UsageError(f"the number of threads must be from 1 to 1024, not {threads!r}")
+        self._options = {
+            "threshold": threshold,
+            "min_face": min_face,
+            "threads": threads,
+            "backend": backend,
+            "device": device,
+        }
+        self.model = model if isinstance(model, Model) else open_model(model)
+        self._family = FAMILIES[self.model.family](self.model, partial(open_backend, name=backend, device=device))
+        self._threshold = self._family.threshold if threshold is None else float(threshold)
+        self._floor, self._min_face = _least_logit(self._threshold), min_face
+        self._threads = int(threads or available_cpus())
+        self._frame_threads = self._threads if threads else min(self._threads, MOST_THREADS_A_FRAME)
+
+    @property
+    def threshold(self) -> float:
+        return self._threshold
+
+    @property
+    def min_face(self) -> float | None:
+        return self._min_face
+
+    @property
+    def threads(self) -> int:
+        return self._threads
+
+    def __call__(self, image: Picture, *, bgr: bool = False) -> Faces:
+        """The faces in a path, encoded bytes, a PIL image or a uint8 array. `bgr` is for OpenCV's arrays."""
+        return self.find(*as_pixels(image, bgr))
+
+    def map(self, images: Iterable[Picture], *, bgr: bool = False) -> Iterator[Faces]:
+        """The faces in each image, lazily and in order. Each thread reads and searches images of its own."""
+        # An array is copied before the next is asked for: a camera loop may fill the same one again.
+        held = (i.copy(order="K") if self._threads > 1 and isinstance(i, np.ndarray) else i for i in images)
+        return ordered_map(lambda image: self.find(*as_pixels(image, bgr), threads=1), held, self._threads)
+
+    def find(
+        self, pixels: Pixels, bgr: bool = False, *, size: tuple[int, int] | None = None, threads: int | None = None
+    ) -> Faces:
+        """The faces in `pixels`, which may be a scaled copy of a picture of `size` (height, width)."""
+        size = size or (pixels.shape[0], pixels.shape[1])
+        if self._min_face:
+            height, width = (max(round(side * self.scale), 1) for side in size)
+            pixels = resize(pixels, min(height, pixels.shape[0]), min(width, pixels.shape[1]))
+        faces = _to_float(self._family.find(pixels, size, self._floor, bgr, threads or self._frame_threads))
+        if self._min_face:
+            return faces[(faces.boxes[:, 2:] - faces.boxes[:, :2]).max(1) >= MIN_FACE_SLACK * self._min_face]
+        return faces
+
+    @property
+    def scale(self) -> float:
+        """The factor by which pictures are shrunk before they are searched."""
+        return min(self._family.reliable_face / self._min_face, 1) if self._min_face else 1
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(type(self), **self._options), (self.model,)  # type: ignore[arg-type]
+
+
+def _least_logit(threshold: float) -> int:
+    if threshold in (0, 1):
+        return 1 << 15 if threshold else -1 << 15
+    return math.ceil(math.log(threshold / (1 - threshold)) * (1 << FRACTION_BITS))
+
+
+def _to_float(faces: Array) -> Faces:
+    points = faces["points"].astype(np.float32) * np.float32(2.0**-SUBPIXEL_BITS)
+    scores = 1 / (1 + np.exp((faces["rank"] >> LOGIT_SHIFT) * -(2.0**-FRACTION_BITS)))
+    return Faces(points[:, :2].copy().reshape(-1, 4), scores.astype(np.float32), points[:, 2:].copy())

@@ -1,0 +1,41 @@
+"""The result of a detection."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Faces:
+    """The faces in one picture, best first, in pixels of the picture as it is displayed.
+
+    Any index, whether a number, a slice, a list or a mask, gives `Faces` again.
+    """
+
+    boxes: NDArray[np.float32]
+    """(n, 4): x1, y1, x2, y2, inside the picture."""
+    scores: NDArray[np.float32]
+    """(n,), from 0 to 1."""
+    landmarks: NDArray[np.float32]
+    """(n, 5, 2): x, y of the eyes, the nose and the mouth's corners, left in the picture first.
+    Those of a face that the edge cuts off may lie outside the picture."""
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, index: int | slice | Sequence[int] | NDArray[np.integer | np.bool_]) -> Faces:
+        rows = np.atleast_1d(np.arange(len(self))[index])
+        return Faces(self.boxes[rows], self.scores[rows], self.landmarks[rows])
+
+    def __iter__(self) -> Iterator[Faces]:
+        for row in range(len(self)):
+            yield Faces(self.boxes[row, None], self.scores[row, None], self.landmarks[row, None])
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Faces):
+            return NotImplemented
+        return all(np.array_equal(value, vars(other)[name]) for name, value in vars(self).items())

@@ -1,0 +1,102 @@
+"""Resizing, in integers.
+
+Each output pixel is the mean of a box of the input, one output pixel or one input pixel wide, whichever is
+more: area averaging when shrinking, bilinear when enlarging. Along each axis the weights are whole 256ths,
+rounded so that they add to 256, and the result is rounded once, at the end.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from milliface.arrays import Pixels, address
+from milliface.codegen.emitter import I8, I16, I32, I64, Code, Value, vector
+from milliface.codegen.instruction_sets import host
+from milliface.codegen.library import Library
+
+_PAIR_BYTES = 32
+"""The weights of two neighbouring pixels: eight int32, three for each and two unused."""
+
+
+def resize(image: Pixels, height: int, width: int) -> Pixels:
+    if image.shape[:2] == (height, width):
+        return image
+    assert image.dtype == np.uint8 and image.shape[2] == 3 and image.size and height > 0 and width > 0
+    image = image if image.strides[1:] == (3, 1) else np.ascontiguousarray(image)
+    pairs = (-(-image.shape[1] // width) + (image.shape[1] % width != 0) + 1) // 2
+    result = np.empty(3 * height * width + 1, np.uint8)  # Pixels are stored four bytes at a time.
+    table = np.empty(width * (8 + pairs * _PAIR_BYTES), np.uint8)
+    sums = np.empty(3 * (image.shape[1] + 2 * pairs + 1), np.uint16)
+    source = (address(image), image.strides[0], *image.shape[:2])
+    _function()(*source, address(result), height, width, pairs, address(table), address(sums))
+    return result[:-1].reshape(height, width, 3)
+
+
+@cache
+def _function() -> Callable[..., int]:
+    return Library(host(), emit_resize, "resize").function("resize", 10)
+
+
+class _Box:
+    """The box of one output pixel along one axis. Lengths are in 1 / (2 * size out) of an input pixel."""
+
+    def __init__(self, index: Value, size_in: Value, size_out: Value) -> None:
+        self.size_in, self.pixel, self.half = size_in, 2 * size_out, size_in.max(size_out)
+        self.start = (2 * index + 1) * size_in - self.half
+        self.first = self.start.max(0) // self.pixel
+        self.end = ((self.start + 2 * self.half + self.pixel - 1) // self.pixel).min(size_in)
+
+    def weight_before(self, pixel: Value) -> Value:
+        """For a pixel after the first. What hangs over an edge of the image goes to the pixel at that edge."""
+        covered = (pixel * self.pixel - self.start).min(2 * self.half)
+        return (pixel < self.size_in).select((256 * covered + self.half) // (2 * self.half), 256)
+
+
+def emit_resize(module: Any) -> None:
+    code = Code(module, "resize", 10, exported=True)
+    source, stride, height_in, width_in, target, height, width, pairs, table, sums = code.arguments
+    entry_bytes, before = 8 + pairs * _PAIR_BYTES, code.variable(0)
+
+    def weight(box: _Box, pixel: Value) -> Value:
+        after = box.weight_before(pixel + 1)
+        difference = after - before
+        before.set(after)
+        return difference
+
+    with code.loop(0, width) as x:
+        box, entry = _Box(x, width_in, width), table + x * entry_bytes
+        entry.store(6 * box.first)
+        before.set(0)
+        with code.loop(0, pairs) as pair:
+            left, right = (weight(box, box.first + 2 * pair + side).cast(I32).splat(8) for side in (0, 1))
+            entry.store(left.shuffle([0, 0, 0, 8, 8, 8, 8, 8], right), 8 + pair * _PAIR_BYTES)
+
+    with code.loop(0, height) as y:
+        box = _Box(y, height_in, height)
+        before.set(0)
+        with code.loop(box.first, box.end, 2) as upper:
+            rows = [(source + (upper + side).min(height_in - 1) * stride, weight(box, upper + side)) for side in (0, 1)]
+            keep = upper.equals(box.first).select(code.value(0), -1)
+            _add_rows(code, sums, keep, rows, 3 * width_in)
+        with code.loop(0, width) as x:
+            entry, total = table + x * entry_bytes, code.variable(code.constant(0, vector(I32, 8)))
+            first = sums + entry.load(I64)
+            with code.loop(0, pairs) as pair:
+                values = first.load(vector(I16, 8), 12 * pair).cast(I32, signed=False)
+                total.set(total + values * entry.load(total.type, 8 + pair * _PAIR_BYTES))
+            pixel = total.shuffle(range(4)) + total.shuffle(range(3, 7)) + (1 << 15)
+            target.store(pixel.view(I8).shuffle([2, 6, 10, 14]), 3 * (y * width + x))
+    code.finish()
+
+
+def _add_rows(code: Code, sums: Value, keep: Value, rows: list[tuple[Value, Value]], count: Value) -> None:
+    """sums = (sums & keep) + the weighted rows, in uint16."""
+    factors = {size: [value.cast(I16).splat(size) for value in (keep, *(w for _, w in rows))] for size in (32, 1)}
+    for at, size in code.tiles(0, count, factors):
+        mask, *weights = factors[size]
+        total = sums.load(mask.type, 2 * at) & mask
+        for (row, _), weight in zip(rows, weights, strict=True):
+            total += row.load(vector(I8, size), at).cast(I16, signed=False) * weight
+        sums.store(total, 2 * at)
