@@ -119,11 +119,16 @@ class Value:
         self.code.builder.store(self.like(value).raw, self.pointer(offset), align=1)
 
     def atomic_load(self) -> Value:
-        return self.code.emit("load_atomic", self.pointer(), "acquire", 8, typ=I64)
+        return self.code.emit("load_atomic", self.pointer(), "seq_cst", 8, typ=I64)
 
-    def atomic(self, operation: str, value: Operand) -> Value:
-        """`add`, `sub` or `xchg` on the int64 at this address. Returns what was there before."""
-        return self.code.emit("atomic_rmw", operation, self.pointer(), self.like(value).raw, "acq_rel")
+    def atomic_add(self, value: Operand) -> Value:
+        """Returns what was at this address before."""
+        return self.code.emit("atomic_rmw", "add", self.pointer(), self.like(value).raw, "seq_cst")
+
+    def atomic_replace(self, expected: Value, value: Value) -> Value:
+        """Returns whether `expected` was at this address, and so was replaced."""
+        outcome = self.code.builder.cmpxchg(self.pointer(), expected.raw, value.raw, "seq_cst")
+        return self.code.emit("extract_value", outcome, 1)
 
     def record(self, layout: Record, index: Operand = 0) -> Fields:
         """An element of the array of records at this address."""

@@ -76,7 +76,7 @@ class Milli:
                 found.append(np.empty(0, FACE))
             if not coarser:
                 break
-            image = resize(image, (height + SHRINK // 2) // SHRINK, (width + SHRINK // 2) // SHRINK)
+            image = resize(image[2::4], (height + SHRINK // 2) // SHRINK, (width + SHRINK // 2) // SHRINK)
         some = [faces for faces in found if len(faces)] or found[:1]
         return suppress(some[0] if len(some) == 1 else np.concatenate(some), OVERLAP, max(size))
 

@@ -15,8 +15,7 @@ class LoadKernel(Kernel):
     def emit(self, row: Row) -> None:
         code, job = row.code, row.job
         source = job["image"] + row.y * job["image_stride"]
-        width = (row.y < job["image_height"]).select(job["image_width"], 0)
-        inside = width.clamp(row.start, row.stop)
+        inside = (row.y < job["image_height"]).select(job["image_width"], 0)
         with code.when(job["bgr"].equals(0)):
             for at, size in code.tiles(3 * row.start, 3 * inside, (128, 16, 1)):
                 self._store(row, source.load(vector(I8, size), at), at)
@@ -49,7 +48,7 @@ class SelectKernel(Kernel):
         with code.loop(row.start * self.per_cell, row.stop * self.per_cell) as column:
             prediction = row.sources[0] + column * size
             with code.when(prediction.load(I16).cast(floor.type) >= floor):
-                index = job.at("found").atomic("add", 1)
+                index = job.at("found").atomic_add(1)
                 with code.when(index < job["capacity"]):
                     entry = job["candidates"].record(CANDIDATE, index)
                     entry["output"], entry["row"], entry["column"] = self.output, row.y, column

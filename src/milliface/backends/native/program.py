@@ -24,8 +24,8 @@ from milliface.graph import IMAGE, Add, Conv, Depthwise, Graph, MaxPool, Node, U
 STRIP_PIXELS = 1 << 17
 """Strips of about this many pixels stay in cache from one stage to the next."""
 
-COLUMN_PIXELS = 640
-"""Wide images are cut into columns, so that the rows under a kernel stay in the first-level cache."""
+SHARED_ROWS = 64
+"""When threads share a strip, each gets at least this many rows, since those at its edges cross between caches."""
 
 
 class Source(NamedTuple):
@@ -57,7 +57,6 @@ class Plan:
     rings: Array
     stage_count: int
     strips: int
-    columns: int
     arena_bytes: int
 
 
@@ -142,25 +141,22 @@ class Program:
         """With `whole_outputs` the outputs are kept entire; without, they are searched for candidates."""
         graph, sizes = self.graph, self.graph.sizes(height, width)
         stages = self.stages[: self._computing_stages] if whole_outputs else self.stages
-        strip = round_up(max(STRIP_PIXELS * threads // width, 1), math.lcm(*graph.strides.values()))
+        share = max(STRIP_PIXELS // width, SHARED_ROWS if threads > 1 else 1)
+        strip = round_up(share * threads, math.lcm(*graph.strides.values()))
         depth = max((sizes[stage.tensor][0] + stage.lag) * graph.strides[stage.tensor] for stage in stages)
         if height <= 2 * strip:
-            strip = round_up(depth, strip)
-        layouts = [
-            (round_up(stage.left, CACHE_LINE), round_up(sizes[stage.tensor][1] * stage.pitch + stage.right, CACHE_LINE))
-            for stage in stages
-        ]
-        margin = max(left for left, _ in layouts)
-        top, blanks = threads * SCRATCH_BYTES, {}
-        for fill in {stage.fill for stage in stages}:
-            blanks[fill] = top + margin
-            top += margin + max(rest for _, rest in layouts) + CACHE_LINE
-        rings = []
-        for stage, (left, rest) in zip(stages, layouts, strict=True):
-            rate, (rows, columns) = strip // graph.strides[stage.tensor], sizes[stage.tensor]
+            strip = round_up(depth, strip)  # Each stage in one step.
+        top, rings = threads * SCRATCH_BYTES, []
+        reach = round_up(max(s.left + sizes[s.tensor][1] * s.pitch + s.right for s in stages), CACHE_LINE)
+        blanks: dict[int, int] = {}
+        for stage in stages:
+            if fills_blank := stage.fill not in blanks:
+                blanks[stage.fill] = top + reach
+                top += 2 * reach + CACHE_LINE
+            rate, (rows, length) = strip // graph.strides[stage.tensor], sizes[stage.tensor]
             kept = rows if whole_outputs and stage.tensor in graph.outputs else min(rows, rate + stage.history)
-            row_bytes = left + rest + CACHE_LINE
-            rings.append((rows, columns, rate, top + left, row_bytes, kept, blanks[stage.fill]))
+            left = round_up(stage.left, CACHE_LINE)
+            row_bytes = left + round_up(length * stage.pitch + stage.right, CACHE_LINE) + CACHE_LINE
+            rings.append((rows, length, rate, top + left, row_bytes, kept, blanks[stage.fill], reach * fills_blank))
             top += kept * row_bytes
-        columns = -(-width // COLUMN_PIXELS)
-        return Plan(np.array(rings, RING), len(stages), -(-depth // strip), columns, top)
+        return Plan(np.array(rings, RING), len(stages), -(-depth // strip), top)

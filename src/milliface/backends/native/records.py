@@ -6,8 +6,13 @@ from milliface.arrays import CACHE_LINE
 from milliface.codegen.emitter import Record
 
 
-def _record(*names: str, size: int | None = None) -> Record:
-    return np.dtype({"names": names, "formats": ["i8"] * len(names), "itemsize": size or 8 * len(names)})
+APART = 2 * CACHE_LINE
+"""Far enough that one core's writes do not disturb another's reads."""
+
+
+def _record(*names: str, spacing: int = 8) -> Record:
+    offsets = list(range(0, spacing * len(names), spacing))
+    return np.dtype({"names": names, "formats": ["i8"] * len(names), "offsets": offsets, "itemsize": spacing * len(names)})
 
 
 STAGE = _record(
@@ -33,7 +38,8 @@ RING = _record(
     "start",  # offset of the first pixel in the arena
     "row_bytes",
     "rows",  # held at once: row y lies at y % rows
-    "blank",  # offset of a row of padding
+    "blank",  # offset of a row of padding, which stages with the same fill share
+    "blank_reach",  # bytes on each side of that for this stage to fill before a run
 )
 """Where a stage's output lies, for one image size."""
 
@@ -47,7 +53,6 @@ JOB = _record(
     "rings",
     "stage_count",
     "strips",
-    "columns",
     "image",
     "image_stride",
     "image_height",
@@ -58,11 +63,11 @@ JOB = _record(
 )
 """One run. Only `found` is written; it counts on past `capacity`."""
 
-TEAM = _record("job", "stage", "first_row", "rows", "active", "yield", size=2 * CACHE_LINE)
-"""The step that threads are sharing. One `SEAT` for each thread follows it, and then one that counts down."""
+TEAM = _record("job", "door", "inside", "yield", spacing=APART)
+"""What threads share. `door` counts up, and is odd while helpers may join `job`. A `SEAT` for each follows."""
 
-SEAT = _record("unclaimed", "first", "end", "batch", size=2 * CACHE_LINE)
-"""A thread's share of the step's tasks. Whoever lowers `unclaimed` from above zero does the next batch."""
+SEAT = _record("claimed", "done", spacing=APART)
+"""How many batches of one thread's shares have been begun and finished in this job, by whichever thread."""
 
 SCRATCH_BYTES = 16384
 """Each thread has this much at the start of the arena."""

@@ -1,166 +1,135 @@
-"""The generated code that takes a job through its strips and stages, and shares each step among threads.
+"""The generated code that takes a job through its strips and stages, on one thread or several.
 
-A step is the rows that one stage makes in one strip; a task is one column of one of those rows. Each thread
-starts on its own share and then takes what is left of the others', so a thread that is late or descheduled
-holds up no more than the batch that it has begun.
+A step is the rows that one stage makes in one strip. Every thread walks through the same steps, does its own
+share of each, and waits until all shares are done. Nobody hands out work: between two chiplets a cache line
+takes as long to cross as a row of pixels takes to make. A thread that has waited a while takes over what is
+unclaimed of the others' shares, so one that is late, slow or absent holds up only the batch that it has begun.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from milliface.backends.native.kernel import Kernel, Row
-from milliface.backends.native.records import JOB, RING, SCRATCH_BYTES, SEAT, SOURCE, SOURCE_LIST_BYTES, STAGE, TEAM
-from milliface.codegen.emitter import I8, I64, Code, Fields, Operand, Value
+from milliface.backends.native.kernel import Kernel
+from milliface.backends.native.records import JOB, RING, SEAT, STAGE, TEAM
+from milliface.backends.native.rows import emit_rows, pad
+from milliface.codegen.emitter import Code, Fields, Value
 from milliface.codegen.instruction_sets import InstructionSet
 
-BATCHES = 4
-"""A thread's share of a step is claimed in this many parts."""
+BATCHES = 8
+"""Each share of a step is claimed in this many parts."""
 
-SPINS_PER_YIELD = 256
+PATIENCE = 48
+"""Spins before taking from another's share. A spin takes some tens of nanoseconds."""
+
+SPINS_PER_YIELD = 1024
+
 IDLE_SPINS = 16384
-"""A helper waits about 0.3 ms for the next job before it goes back to sleep."""
+"""How long a helper waits for the next job before it goes back to sleep."""
 
 
 def emit_program(module: Any, isa: InstructionSet, kernels: Mapping[Kernel, int]) -> None:
-    """Exports `run(job, team, threads)`, where `team` may be 0, and `assist(team, threads, seat)`."""
-    functions = [_emit_kernel(module, f"kernel{i}", *entry) for i, entry in enumerate(kernels.items())]
-    tasks = _emit_tasks(module, functions)
-    claim = _emit_claim(module, tasks)
-    _emit_run(module, isa, tasks, claim)
-    _emit_assist(module, isa, claim)
+    """Exports `run(job, team, threads)`, where one thread needs no team, and `assist(team, threads, seat)`."""
+    rows = emit_rows(module, kernels)
+    walk = _emit_walk(module, isa, rows, _emit_claim(module, rows))
+    _emit_run(module, isa, walk)
+    _emit_assist(module, isa, walk)
 
 
-def _emit_kernel(module: Any, name: str, kernel: Kernel, source_count: int) -> Code:
-    code = Code(module, name, 8)
-    job, scratch, source_width, target, parameters, y, start, stop = code.arguments
-    sources = [scratch.load(I64, 8 * index) for index in range(source_count)]
-    free = scratch + SOURCE_LIST_BYTES
-    kernel.emit(Row(code, job.record(JOB), sources, source_width, target, parameters, free, y, start, stop))
-    return code.finish()
+def _seat(team: Value, number: Value) -> Fields:
+    return (team + TEAM.itemsize).record(SEAT, number)
 
 
-def _row_address(job: Fields, ring: Fields, y: Value) -> Value:
-    inside = (y >= 0) & (y < ring["height"])
-    return job["arena"] + inside.select(ring["start"] + y % ring["rows"] * ring["row_bytes"], ring["blank"])
+def _spin_while(
+    isa: InstructionSet, team: Value, condition: Callable[[Value], Value], work: Callable[[Value], object] = id
+) -> None:
+    """Both functions are given the number of spins so far."""
+    code = team.code
+    spins = code.variable(0)
+    with code.repeat(lambda: condition(spins)):
+        work(spins)
+        isa.pause(code)
+        spins.set(spins + 1)
+        with code.when((spins % SPINS_PER_YIELD).equals(0)):
+            code.call_address(team.record(TEAM)["yield"])
 
 
-def _pad(code: Code, stage: Fields, start: Value, end: Value) -> None:
-    """Write the stage's padding from `start` to `end`, and up to 15 bytes further."""
-    fill = stage["fill"].cast(I8).splat(16)
-    with code.loop(start, end, 16) as at:
-        at.store(fill)
-
-
-def _pad_left(code: Code, stage: Fields, row: Value) -> None:
-    _pad(code, stage, row - (stage["left"] + 15 & -16), row)
-
-
-def _emit_tasks(module: Any, kernels: list[Code]) -> Code:
-    code = Code(module, "tasks", 7)
-    address, number, first_row, rows, first, end, seat = code.arguments
-    job = address.record(JOB)
-    stage, ring = job["stages"].record(STAGE, number), job["rings"].record(RING, number)
-    scratch, source_width = job["arena"] + seat * SCRATCH_BYTES, code.variable(0)
-    with code.loop(first, end) as task:
-        column, y, width, columns = task // rows, first_row + task % rows, ring["width"], job["columns"]
-        start = width * column // columns & -4
-        stop = (column + 1 < columns).select(width * (column + 1) // columns & -4, width)
-        with code.loop(0, stage["sources"]) as index:
-            source = job["sources"].record(SOURCE, stage["first_source"] + index)
-            read = job["rings"].record(RING, source["stage"])
-            wanted = (y * source["step"] + source["offset"]) >> source["shift"]
-            wanted = source["clamp"].equals(0).select(wanted, wanted.min(read["height"] - 1))
-            scratch.store(_row_address(job, read, wanted), 8 * index)
-            source_width.set(read["width"])
-        target, parameters, chosen = _row_address(job, ring, y), job["parameters"] + stage["parameters"], stage["kernel"]
-        for number_of_kernel, kernel in enumerate(kernels):
-            with code.when(chosen.equals(number_of_kernel)):
-                code.call(kernel, address, scratch, source_width, target, parameters, y, start, stop)
-        with code.when(column.equals(0)):
-            _pad_left(code, stage, target)
-        with code.when((column + 1).equals(columns)):
-            edge = target + width * stage["pitch"]
-            _pad(code, stage, edge, edge + stage["right"])
-    return code.finish()
-
-
-def _seat(team: Fields, number: Operand) -> Fields:
-    return (team.address + TEAM.itemsize).record(SEAT, number)
-
-
-def _emit_claim(module: Any, tasks: Code) -> Code:
-    """Do batches until none is unclaimed. A claim holds the step open, so only then is the step read."""
-    code = Code(module, "claim", 3)
-    address, threads, own = code.arguments
-    team, done = address.record(TEAM), code.variable(0)
-    with code.loop(0, threads) as turn:
-        seat = _seat(team, (own + turn) % threads)
-        with code.repeat(lambda: seat.at("unclaimed").atomic_load() > 0):
-            left = seat.at("unclaimed").atomic("sub", 1)
-            with code.when(left > 0):
-                end = seat["end"] - (left - 1) * seat["batch"]
-                first = (end - seat["batch"]).max(seat["first"])
-                code.call(tasks, team["job"], team["stage"], team["first_row"], team["rows"], first, end, own)
-                done.set(done + end - first)
+def _emit_claim(module: Any, rows: Code) -> Code:
+    """Do what is unclaimed of one seat's share. A seat counts batches, and this step's end at `goal`."""
+    code = Code(module, "claim", 9)
+    job, stage, first_row, end_row, team, threads, own, owner, goal = code.arguments
+    seat, count, done = _seat(team, owner), end_row - first_row, code.variable(0)
+    batch = code.variable(seat.at("claimed").atomic_load())
+    with code.repeat(lambda: batch < goal):
+        with code.when(seat.at("claimed").atomic_replace(batch, batch + 1)):
+            part = batch - goal + BATCHES * (owner + 1)
+            first, end = (first_row + count * edge // (BATCHES * threads) for edge in (part, part + 1))
+            code.call(rows, job, stage, first, end, own)
+            done.set(done + 1)
+        batch.set(seat.at("claimed").atomic_load())
     with code.when(done > 0):
-        _seat(team, threads).at("unclaimed").atomic("sub", done)
-    return code.finish(done)
+        seat.at("done").atomic_add(done)
+    return code.finish()
 
 
-def _spin(code: Code, isa: InstructionSet, team: Fields, spins: Value) -> None:
-    isa.pause(code)
-    with code.when((spins % SPINS_PER_YIELD).equals(SPINS_PER_YIELD - 1)):
-        code.call_address(team["yield"])
+def _emit_walk(module: Any, isa: InstructionSet, rows: Code, claim: Code) -> Code:
+    code = Code(module, "walk", 4)
+    address, team, threads, own = code.arguments
+    job, goal = address.record(JOB), code.variable(0)
+    with code.loop(0, job["strips"]) as strip, code.loop(0, job["stage_count"]) as stage:
+        ring, lag = job["rings"].record(RING, stage), job["stages"].record(STAGE, stage)["lag"]
+        first_row, end = ((edge * ring["rate"] - lag).clamp(0, ring["height"]) for edge in (strip, strip + 1))
+        step = (address, stage, first_row, end)
+        with code.when(threads.equals(1)):
+            code.call(rows, *step, 0)
+        with code.when((threads > 1) & (end > first_row)):
+            goal.set(goal + BATCHES)
+            code.call(claim, *step, team, threads, own, own, goal)
+            with code.loop(0, threads) as turn:
+                owner = (own + 1 + turn) % threads  # Its own seat too: another may be doing part of that.
+
+                def take_over(spins: Value) -> None:
+                    with code.when(spins.equals(PATIENCE)):
+                        code.call(claim, *step, team, threads, own, owner, goal)
+
+                _spin_while(isa, team, lambda _: _seat(team, owner).at("done").atomic_load() < goal, take_over)
+    return code.finish()
 
 
-def _emit_run(module: Any, isa: InstructionSet, tasks: Code, claim: Code) -> None:
+def _emit_run(module: Any, isa: InstructionSet, walk: Code) -> None:
     code = Code(module, "run", 3, exported=True)
-    address, team_address, threads = code.arguments
-    job, team = address.record(JOB), team_address.record(TEAM)
-    with code.loop(0, job["stage_count"]) as number:
-        stage, ring = job["stages"].record(STAGE, number), job["rings"].record(RING, number)
+    address, team, threads = code.arguments
+    job, state = address.record(JOB), team.record(TEAM)
+    with code.loop(0, job["stage_count"]) as stage:
+        ring = job["rings"].record(RING, stage)
         blank = job["arena"] + ring["blank"]
-        _pad_left(code, stage, blank)
-        _pad(code, stage, blank, blank + ring["width"] * stage["pitch"] + stage["right"])
-    with code.loop(0, job["strips"]) as strip, code.loop(0, job["stage_count"]) as number:
-        stage, ring = job["stages"].record(STAGE, number), job["rings"].record(RING, number)
-        first_row = (strip * ring["rate"] - stage["lag"]).clamp(code.value(0), ring["height"])
-        rows = ((strip + 1) * ring["rate"] - stage["lag"]).clamp(code.value(0), ring["height"]) - first_row
-        count = rows * job["columns"]
-        shared = (threads > 1) & (count > 1)
-        with code.when(shared.equals(0)):
-            code.call(tasks, address, number, first_row, rows, 0, count, 0)
-        with code.when(shared):
-            team["job"], team["stage"], team["first_row"], team["rows"] = address, number, first_row, rows
-            _share(code, team, threads, count)
-            code.call(claim, team_address, threads, 0)
-            spins = code.variable(0)
-            with code.repeat(lambda: _seat(team, threads).at("unclaimed").atomic_load() > 0):
-                _spin(code, isa, team, spins)
-                spins.set(spins + 1)
+        pad(code, job["stages"].record(STAGE, stage), blank - ring["blank_reach"], blank + ring["blank_reach"])
+    with code.when(threads > 1):
+        with code.loop(0, threads) as number:
+            _seat(team, number)["claimed"] = _seat(team, number)["done"] = 0
+        state["job"] = address
+        state.at("door").atomic_add(1)
+    code.call(walk, address, team, threads, 0)
+    with code.when(threads > 1):
+        state.at("door").atomic_add(1)
+        _spin_while(isa, team, lambda _: state.at("inside").atomic_load() > 0)
     code.finish(job["found"])
 
 
-def _share(code: Code, team: Fields, threads: Value, count: Value) -> None:
-    _seat(team, threads).at("unclaimed").atomic("xchg", count)
-    with code.loop(0, threads) as turn:
-        number = threads - 1 - turn
-        seat, first, end = _seat(team, number), count * number // threads, count * (number + 1) // threads
-        batch = ((end - first + BATCHES - 1) // BATCHES).max(1)
-        seat["first"], seat["end"], seat["batch"] = first, end, batch
-        seat.at("unclaimed").atomic("xchg", (end - first + batch - 1) // batch)
-
-
-def _emit_assist(module: Any, isa: InstructionSet, claim: Code) -> None:
+def _emit_assist(module: Any, isa: InstructionSet, walk: Code) -> None:
     code = Code(module, "assist", 3, exported=True)
-    address, threads, own = code.arguments
-    team, spins = address.record(TEAM), code.variable(0)
-    with code.repeat(lambda: spins < IDLE_SPINS):
-        with code.when(_seat(team, own).at("unclaimed").atomic_load() > 0):
-            code.call(claim, address, threads, own)
-            spins.set(0)
-        _spin(code, isa, team, spins)
-        spins.set(spins + 1)
-        with code.when(spins.equals(IDLE_SPINS)), code.when(team.at("active").atomic_load().differs(0)):
-            spins.set(0)
+    team, threads, own = code.arguments
+    state, door, last = team.record(TEAM), code.variable(0), code.variable(0)
+
+    def nothing_new(spins: Value) -> Value:
+        door.set(state.at("door").atomic_load())
+        return ((door & 1).equals(0) | door.equals(last)) & (spins < IDLE_SPINS)
+
+    _spin_while(isa, team, nothing_new)
+    with code.repeat(lambda: (door & 1).equals(1) & door.differs(last)):
+        last.set(door)
+        state.at("inside").atomic_add(1)
+        with code.when(state.at("door").atomic_load().equals(last)):  # Now the job cannot end without us.
+            code.call(walk, state["job"], team, threads, own)
+        state.at("inside").atomic_add(-1)
+        _spin_while(isa, team, nothing_new)
     code.finish()

@@ -17,28 +17,24 @@ class Team:
 
     def __init__(self, assist: Callable[..., int], threads: int) -> None:
         self.threads, self.process, self.lock = threads, os.getpid(), threading.Lock()
-        memory = aligned_zeros(TEAM.itemsize + (threads + 1) * SEAT.itemsize)
+        memory = aligned_zeros(TEAM.itemsize + threads * SEAT.itemsize)
         record = memory[: TEAM.itemsize].view(TEAM)
         record["yield"] = _yield_function()
-        self._address, self._active = address(memory), record["active"]
+        self._address = address(memory)
         self._calls: list[SimpleQueue[bool]] = [SimpleQueue() for _ in range(1, threads)]
         helpers = [
             threading.Thread(target=_serve, args=(calls, assist, memory, threads, seat), name="milliface", daemon=True)
             for seat, calls in enumerate(self._calls, 1)
         ]
-        weakref.finalize(self, _dismiss, self._calls, helpers, self._active)
+        weakref.finalize(self, _dismiss, self._calls, helpers)
         for helper in helpers:
             helper.start()
 
     def run(self, function: Callable[..., int], job: int) -> int:
-        try:
-            self._active[0] = 1
-            for calls in self._calls:
-                if calls.empty():
-                    calls.put(True)
-            return function(job, self._address, self.threads)
-        finally:
-            self._active[0] = 0
+        for calls in self._calls:
+            if calls.empty():
+                calls.put(True)
+        return function(job, self._address, self.threads)
 
 
 def _serve(calls: SimpleQueue[bool], assist: Callable[..., int], memory: Array, threads: int, seat: int) -> None:
@@ -47,9 +43,8 @@ def _serve(calls: SimpleQueue[bool], assist: Callable[..., int], memory: Array, 
         assist(team, threads, seat)
 
 
-def _dismiss(queues: list[SimpleQueue[bool]], helpers: list[threading.Thread], active: Array) -> None:
+def _dismiss(queues: list[SimpleQueue[bool]], helpers: list[threading.Thread]) -> None:
     """Also runs at exit, so that no helper is still in the generated code when that is unloaded."""
-    active[0] = 0
     for calls in queues:
         calls.put(False)
     for helper in helpers:
