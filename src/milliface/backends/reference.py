@@ -80,12 +80,11 @@ def _integer_sum(node: Filter | Add, inputs: list[Array], encodings: Mapping[str
         # A double holds every int32 sum exactly, and NumPy multiplies matrices of doubles far faster.
         exact = np.float64 if isinstance(node, Conv) else np.int32
         sums = _weighted_sum(node, inputs[0], zero_points[0], exact).astype(np.int32) + node.bias
-        total = rescale(sums, node.rescale)
+        shortcut = 0 if node.shortcut_weight is None else inputs[1].astype(np.int32) * node.shortcut_weight
+        total = rescale(sums, node.rescale, shortcut)
         if node.negative_rescale is not None:
             total = np.where(sums < 0, rescale(sums, node.negative_rescale), total)
     else:
-        total = inputs[0].astype(np.int32) - zero_points[0]
-    if len(inputs) > 1:
-        total += inputs[1].astype(np.int32) - zero_points[1]
+        total = inputs[0].astype(np.int32) + inputs[1] - sum(zero_points)
     low, high = own.limits
     return np.clip(total + own.zero_point, own.zero_point if node.relu else low, high).astype(own.dtype)

@@ -71,9 +71,13 @@ class InstructionSet:
     def tap_products(self, taps: Value, weights: Value) -> Value:
         return taps.cast(I16, signed=bool(self.offset)) * weights.cast(I16)
 
-    def widen(self, activations: Value, half: int) -> Value:
-        """Half the bytes as int16."""
-        return activations.shuffle(half_lanes(activations.lanes, half)).cast(I16, signed=bool(self.offset))
+    def widen(self, values: Value, half: int) -> Value:
+        """Half the bytes, taken as unsigned, as int16."""
+        return values.shuffle(half_lanes(values.lanes, half)).cast(I16, signed=False)
+
+    def load_unsigned(self, address: Value, count: int, offset: int = 0) -> Value:
+        """Stored activations as the uint8 that they stand for."""
+        return address.load(vector(I8, count), offset) ^ -self.offset
 
     def round_multiply(self, values: Value, multipliers: Value) -> Value:
         """(value * multiplier + 2**14) >> 15, in int16."""
@@ -134,8 +138,8 @@ class X86(InstructionSet):
     def tap_products(self, taps: Value, weights: Value) -> Value:
         return self.pair_products(taps, weights)
 
-    def widen(self, activations: Value, half: int) -> Value:
-        return self.gather_taps([activations, activations.like(0)], half).view(I16)
+    def widen(self, values: Value, half: int) -> Value:
+        return self.gather_taps([values, values.like(0)], half).view(I16)
 
     def round_multiply(self, values: Value, multipliers: Value) -> Value:
         return self.instruction("pmulhrsw", I16, values, multipliers)
@@ -178,7 +182,7 @@ class Neon(InstructionSet):
             return sums
         halves = []
         for half in (0, 1):
-            products = [self.widen(activations, half) * self.widen(weights, half) for activations, weights in terms]
+            products = [self.tap_products(*(self.gather_taps([v], half) for v in term)) for term in terms]
             halves.append(sum(products[1:], products[0]))
         pairs = halves[0].elementwise("aarch64.neon.addp", halves[1])
         return self.pin(sums + code.intrinsic("aarch64.neon.saddlp.v4i32.v8i16", sums.type, pairs))

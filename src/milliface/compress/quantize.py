@@ -13,7 +13,7 @@ import numpy as np
 from milliface.arrays import Array, Pixels
 from milliface.backends.reference import evaluate, windows
 from milliface.compress.ranges import choose_encodings, measure_ranges
-from milliface.compress.rounding import round_weights
+from milliface.compress.rounding import fitting_steps, round_weights
 from milliface.errors import UsageError
 from milliface.graph import IMAGE, Conv, Encoding, Filter, Graph
 from milliface.graph.arithmetic import CHANNEL_MULTIPLE, in_lanes, in_quads
@@ -25,6 +25,12 @@ GROUP = 4
 
 DAMPING = 0.5
 """Added to each input's variance, in squared steps. It keeps the fit near the trained weights."""
+
+GAINS = np.geomspace(0.85, 1.5, 48)
+"""Scales to try, relative to the one at which the weights just fit. Above 1, some are cut short."""
+
+LEAST_MULTIPLIER = {8: 256, 16: 8192}
+"""By the output's bits. With less, sums would saturate before the output does."""
 
 SAMPLES_A_CROP = 1024
 
@@ -72,27 +78,25 @@ def _quantize_filter(
     covariance = covariance + DAMPING * np.eye(trained.shape[1])
     fitted = (np.linalg.inv(covariance) @ (cross + DAMPING * trained)[..., None])[..., 0]
 
-    # A step is multiplier / 2**(15 + shift). At shift 0 and this least step, int16 just spans the output.
-    unshifted = 2.0**-15 * (256 if own.bits == 8 else 8192)
-    steepest = np.ones(len(fitted)) if node.slope is None else np.abs(node.slope).clip(min=1)
-    least = unshifted / (np.ones(len(fitted)) if node.slope is None else np.abs(node.slope).clip(0.25, 1))
-    if isinstance(node, Conv):
-        least = np.full(len(fitted), 2.0**-20)
-    weights, steps = round_weights(fitted, covariance, _lanes(node), least, 0.999 / steepest)
+    lanes, channels = _lanes(node), np.arange(len(fitted))
+    wanted = fitting_steps(fitted, lanes)[:, None] / GAINS
+    ratio = encodings[node.shortcut].scale / own.scale if node.shortcut else None
+    rescales, shortcut_weights = _representable(node, wanted, LEAST_MULTIPLIER[own.bits], ratio)
+    weights, best = round_weights(fitted, covariance, lanes, _steps(rescales))
+    rescale, shortcut_weight = rescales[:, channels, best], shortcut_weights[channels, best]
+    steps, unit = _steps(rescale), 2.0 ** rescale[1]
 
-    rescale = _multiplier_and_shift(steps, unshifted if isinstance(node, Conv) else 0)
-    steps = rescale[0] * 2.0 ** -(15.0 + rescale[1])
-    bias = (target_mean - origin / own.scale) / steps - (weights * mean).sum(1) + (2.0 ** rescale[1] - 1) / 2
-    negative = None
-    if node.slope is not None:
-        negative = _multiplier_and_shift(steps * node.slope, unshifted if isinstance(node, Conv) else 0)
+    bias = (target_mean - origin / own.scale) / steps - (weights * mean).sum(1) + (unit - 1) / 2
+    if node.shortcut:
+        bias -= unit * shortcut_weight * encodings[node.shortcut].zero_point
     return replace(
         node,
         weight=weights.reshape(node.weight.shape).astype(np.int8),
         bias=np.rint(bias).clip(-(2**30), 2**30).astype(np.int32),
         slope=None,
         rescale=rescale,
-        negative_rescale=negative,
+        negative_rescale=None if node.slope is None else _rescale(node, steps * node.slope, LEAST_MULTIPLIER[8]),
+        shortcut_weight=shortcut_weight if node.shortcut else None,
     )
 
 
@@ -106,9 +110,10 @@ def _moments(
     square, cross = np.zeros((sets, size + 1, size + 1)), np.zeros((len(node.weight), size + 1))
     for real, stored in zip(floats, integers, strict=True):
         target = evaluate(linear, real[:1], {})
-        if node.shortcut and node.slope is None:
+        if node.shortcut:
             target += real[1] - encodings[node.shortcut].decode(stored[1])
-        at = np.divmod(random.permutation(target[..., 0].size)[:SAMPLES_A_CROP], target.shape[1])
+        height, width, _ = target.shape
+        at = np.divmod(random.permutation(height * width)[:SAMPLES_A_CROP], width)
         target = (target[at] / encodings[node.name].scale).astype(np.float64)
         taps = np.stack([tap[at] for tap in windows(node, stored[0], encodings[node.inputs[0]].zero_point)], 1)
         inputs = np.ones((sets, len(taps), size + 1))
@@ -133,8 +138,25 @@ def _lanes(node: Filter) -> Array:
     return lanes[1:]
 
 
-def _multiplier_and_shift(steps: Array, least: float) -> Array:
-    """The smallest shift that leaves a factor of at least `least`, so that no sum in range saturates."""
-    shift = np.ceil(np.log2(np.maximum(least / np.abs(steps).clip(min=2.0**-30), 1)))
-    multiplier = np.rint(steps * 2.0 ** (15 + shift)).clip(-32767, 32767)
-    return np.array([multiplier, shift], np.int16)
+def _steps(rescale: Array) -> Array:
+    return np.asarray(rescale[0] * 2.0 ** -(15.0 + rescale[1]))
+
+
+def _rescale(node: Filter, steps: Array, least: Array | int) -> Array:
+    """The smallest shift that leaves a multiplier of at least `least`. Depthwise kernels are fastest with none."""
+    multiplier = steps * 2.0**15
+    shift = np.ceil(np.log2(least / np.abs(multiplier).clip(2.0**-15, least))) * isinstance(node, Conv)
+    return np.array([np.rint(multiplier * 2**shift).clip(-32767, 32767), shift], np.int16)
+
+
+def _representable(node: Filter, steps: Array, least: int, shortcut_ratio: Array | None) -> tuple[Array, Array]:
+    """Rescales near the (channels, choices) steps, and the shortcut weights that go with them."""
+    slope = np.ones((len(steps), 1)) if node.slope is None else np.abs(node.slope)[:, None]
+    ratio = np.zeros_like(slope) if shortcut_ratio is None else shortcut_ratio[:, None]
+    smallest = np.maximum(least, ratio * 2**15 / 127)
+    floor = 2.0**-24 if isinstance(node, Conv) else smallest / slope.clip(0.25, 1) / 2**15
+    rescale = _rescale(node, np.maximum(steps, floor).clip(max=0.999 / slope.clip(min=1)), smallest)
+    weights = np.floor(ratio * 2**15 / rescale[0]).clip(0, 127)
+    exact = np.rint(ratio * 2**15 / weights.clip(min=1))  # The multiplier that gives the shortcut its true gain.
+    rescale[0] = np.where(weights > 0, exact.clip(1, 32767), rescale[0])
+    return rescale, weights.astype(np.int8)

@@ -15,8 +15,11 @@ from milliface.backends.reference import trace
 from milliface.graph import IMAGE, Add, Concat, Conv, Encoding, Filter, Graph, Node
 from milliface.progress import progress
 
-KEPT = 0.99
-"""Each channel's range holds all its values in this share of the crops. The rarer extremes are clipped."""
+CLIPPING_COST = 4
+"""A crop's extreme value stands for this many cells: its neighbours are extreme too, and it may mark a face."""
+
+SHARES = np.linspace(0.3, 1.1, 33)
+"""The ends to try for a range, as shares of the most extreme value seen."""
 
 SMALLEST_SHARE = 1e-3
 """No channel's scale is below this share of its tensor's largest: one that was silent may not stay so."""
@@ -25,13 +28,23 @@ Ranges = Mapping[str, tuple[Array, Array]]
 
 
 def measure_ranges(graph: Graph, crops: Sequence[Pixels]) -> Ranges:
-    """The low and high end of each channel of each tensor."""
-    lows, highs = defaultdict(list), defaultdict(list)
+    """The low and high end of each channel of each tensor, where clipping costs as much as it saves in rounding."""
+    extremes, cells = defaultdict(list), {}
     for crop in progress(crops, "crops"):
         for name, values in trace(graph, crop):
-            lows[name].append(values.min(0).min(0))
-            highs[name].append(values.max(0).max(0))
-    return {name: (np.quantile(lows[name], 1 - KEPT, 0), np.quantile(highs[name], KEPT, 0)) for name in lows}
+            extremes[name].append([values.min(0).min(0), values.max(0).max(0)])
+            cells[name] = values[..., 0].size
+    ranges = {}
+    for name, seen in extremes.items():
+        ends = np.array(seen)
+        limits = np.array([ends[:, 0].min(0).clip(max=0), ends[:, 1].max(0).clip(min=0)])
+        tried = SHARES[:, None, None] * limits
+        beyond = ((ends[:, None] - tried) * np.sign(limits)).clip(min=0)
+        rounding = ((np.abs(tried) + np.abs(limits[::-1])) / 255) ** 2 / 12
+        best = (rounding + CLIPPING_COST * (beyond**2).mean(0) / cells[name]).argmin(0)
+        low, high = SHARES[best] * limits
+        ranges[name] = low, high
+    return ranges
 
 
 def choose_encodings(graph: Graph, ranges: Ranges) -> tuple[dict[str, Encoding], dict[str, Array]]:
@@ -88,6 +101,6 @@ def _shared_scales(graph: Graph, scales: Mapping[str, Array]) -> Iterator[tuple[
     """Views of the scales that must be equal."""
     for node in graph.nodes:
         first = 0
-        for name in node.inputs[isinstance(node, Filter) :]:
+        for name in () if isinstance(node, Filter) else node.inputs:
             yield scales[node.name][first : first + len(scales[name])], scales[name]
             first += len(scales[name]) if isinstance(node, Concat) else 0

@@ -9,29 +9,28 @@ import numpy as np
 from milliface.arrays import Array
 from milliface.graph.arithmetic import LANE_BUDGET, lane_load
 
-GAINS = np.geomspace(0.85, 1.5, 48)
-"""Relative to the scale at which a channel's fullest lane just fits. Above 1, some weights are cut short."""
-
 SWEEPS = 3
 
 
-def round_weights(weights: Array, covariance: Array, lanes: Array, least_step: Array, most_step: Array) -> tuple[Array, Array]:
-    """Integers (channels, inputs), and each channel's step: what an integer stands for.
+def fitting_steps(weights: Array, lanes: Array) -> Array:
+    """For each channel, the step at which its fullest lane just fits."""
+    load = np.max([lane_load(weights[:, lanes == lane]) for lane in np.unique(lanes)], axis=0)
+    return np.asarray(np.maximum(load / LANE_BUDGET, np.abs(weights).max(1) / 127))
+
+
+def round_weights(weights: Array, covariance: Array, lanes: Array, steps: Array) -> tuple[Array, Array]:
+    """The integers, and for each channel the number of the step that it chose.
 
     Args:
         weights: (channels, inputs).
         covariance: Of the inputs: (channels or 1, inputs, inputs), positive definite.
         lanes: (inputs,), the number of the int16 lane in which each input's product is summed.
+        steps: (channels, choices), what one integer might stand for.
     """
-    load = np.max([lane_load(weights[:, lanes == lane]) for lane in np.unique(lanes)], axis=0)
-    fitting = np.maximum(load / LANE_BUDGET, np.abs(weights).max(1) / 127)
-    steps = np.clip(fitting[:, None] / GAINS, least_step[:, None], most_step[:, None])
-    wanted = weights[:, None] / steps[..., None]
-    budget = _Budget(lanes, steps.shape)
+    wanted, budget = weights[:, None] / steps[..., None], _Budget(lanes, steps.shape)
     integers = _round_in_turn(wanted, covariance, budget)
-    errors = _descend(integers, wanted, covariance, budget) * steps**2
-    channels, best = np.arange(len(weights)), errors.argmin(1)
-    return integers[channels, best], steps[channels, best]
+    best = (_descend(integers, wanted, covariance, budget) * steps**2).argmin(1)
+    return integers[np.arange(len(weights)), best], best
 
 
 class _Budget:

@@ -12,10 +12,11 @@ CHANNEL_MULTIPLE = 16
 """In memory, each pixel of every tensor but the image is padded to a multiple of this many channels."""
 
 
-def rescale(sums: Array, multiplier_and_shift: Array) -> Array:
-    """R(sat16(sums >> shift), multiplier), where R(a, m) = (a * m + 2**14) >> 15."""
+def rescale(sums: Array, multiplier_and_shift: Array, shortcut: Array | int = 0) -> Array:
+    """R(sat16(sat16(sums >> shift) + shortcut), multiplier), where R(a, m) = (a * m + 2**14) >> 15."""
     multiplier, shift = multiplier_and_shift.astype(np.int32)
-    result: Array = (np.clip(sums >> shift, -32768, 32767) * multiplier + (1 << 14)) >> 15
+    narrowed = np.clip(np.clip(sums >> shift, -32768, 32767) + shortcut, -32768, 32767)
+    result: Array = (narrowed * multiplier + (1 << 14)) >> 15
     return result
 
 

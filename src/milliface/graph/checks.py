@@ -76,6 +76,8 @@ def _check_fields(node: Node) -> None:
     require(fewest <= len(node.inputs) <= most, "has the wrong number of inputs", node)
     if isinstance(node, Filter):
         require(isinstance(node.weight, np.ndarray) and node.weight.ndim == 4, "has no 4-D weights", node)
+        sloped = node.slope is not None or node.negative_rescale is not None
+        require(not (sloped and node.shortcut), "has both a slope and a shortcut", node)
     if isinstance(node, Filter | MaxPool):
         require(within(node.stride, 1, MAX_KERNEL), "has a stride out of range", node)
     height, width, stride, padding = node.window
@@ -117,7 +119,8 @@ def _check_float(graph: Graph, node: Node) -> None:
             and _is_array(node.bias, np.float32, out)
             and (node.slope is None or _is_array(node.slope, np.float32, out))
             and node.rescale is None
-            and node.negative_rescale is None,
+            and node.negative_rescale is None
+            and node.shortcut_weight is None,
             "must hold finite float32 parameters, one set for each channel",
             node,
         )
@@ -131,9 +134,10 @@ def _check_integer(graph: Graph, node: Node) -> None:
         "has 16 bits, as only a plain convolution may",
         node,
     )
-    if isinstance(node, Filter | Add):
-        shared = all(np.array_equal(e.scale, own.scale) for e in inputs[isinstance(node, Filter) :])
-        require(shared, "adds tensors of different scales", node)
+    if isinstance(node, Filter):
+        _check_integer_filter(node)
+    elif isinstance(node, Add):
+        require(all(np.array_equal(e.scale, own.scale) for e in inputs), "adds tensors of different scales", node)
     else:
         require(
             np.array_equal(np.concatenate([e.scale for e in inputs]), own.scale)
@@ -141,8 +145,6 @@ def _check_integer(graph: Graph, node: Node) -> None:
             "must keep the encoding of its inputs",
             node,
         )
-    if isinstance(node, Filter):
-        _check_integer_filter(node)
 
 
 def _check_integer_filter(node: Filter) -> None:
@@ -153,6 +155,11 @@ def _check_integer_filter(node: Filter) -> None:
         and _is_array(node.bias, np.int32, out)
         and node.slope is None,
         "must hold int8 weights above -128 and an int32 bias",
+        node,
+    )
+    require(
+        _is_array(node.shortcut_weight, np.int8, out) if node.shortcut else node.shortcut_weight is None,
+        "must have int8 shortcut weights if, and only if, it has a shortcut",
         node,
     )
     largest = 255 * np.abs(node.weight.astype(np.int64)).sum((1, 2, 3)) + np.abs(node.bias.astype(np.int64))

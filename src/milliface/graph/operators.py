@@ -37,7 +37,10 @@ class Node:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Filter(Node):
-    """A weighted sum, then in this order: the slope, the shortcut (a second input), the ReLU."""
+    """A weighted sum, plus the shortcut if there is a second input, then the activation.
+
+    A filter may have a shortcut or a slope, but not both.
+    """
 
     weight: Array
     """(channels out, height, width, channels read), float32 or int8."""
@@ -52,6 +55,8 @@ class Filter(Node):
     """Integer graphs: (2, channels out) int16, the multiplier and the shift."""
     negative_rescale: Array | None = None
     """Integer graphs: the same for negative sums, where there is a slope. The multiplier is signed."""
+    shortcut_weight: Array | None = None
+    """Integer graphs: (channels out,) int8, the factor that brings the shortcut to the shifted sums' scale."""
 
     @property
     def window(self) -> Window:

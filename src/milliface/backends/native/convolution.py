@@ -23,7 +23,6 @@ class ConvKernel(Kernel):
     """Quads that are summed in int16 before widening."""
     split: bool
     """The weights are too large even for that, so even and odd ones are multiplied apart."""
-    has_shortcut: bool
     finish: Finish
 
     @classmethod
@@ -33,7 +32,7 @@ class ConvKernel(Kernel):
         safe = (size for size in (4, 2, 1) if lane_load(in_lanes(quads, size)).max() <= LANE_BUDGET)
         group = 1 if isa.has_dot else next(safe, 0)
         pitch, finish = pitch_of(graph, node.name), Finish.of(isa, graph, node)
-        return cls(isa, node.window, source_pitch, pitch, group or 1, not group, bool(node.shortcut), finish)
+        return cls(isa, node.window, source_pitch, pitch, group or 1, not group, finish)
 
     @property
     def quads(self) -> int:
@@ -92,13 +91,12 @@ class ConvKernel(Kernel):
                     quads = range(first, min(first + self.group, unroll))
                     self._accumulate(sums, source + column + quad * 4, weights, quads, quad_bytes)
         for pixel, vectors in enumerate(sums):
+            at = (x + pixel) * self.pitch + channel
             halves = [
-                self.finish.rescale(list(vectors[2 * half : 2 * half + 2]), half, tile, layout)
+                self.finish.rescale(vectors[2 * half : 2 * half + 2], half, tile, layout, row.sources[-1] + at)
                 for half in range(len(vectors) // 2)
             ]
-            at = (x + pixel) * self.pitch + channel
-            shortcut = row.sources[-1] + at if self.has_shortcut else None
-            self.finish.store(halves, row.target + at * (self.finish.bits // 8), shortcut)
+            self.finish.store(halves, row.target + at * (self.finish.bits // 8))
 
     def _accumulate(
         self, sums: list[list[Variable]], source: Value, weights: Value, quads: range, quad_bytes: int

@@ -27,7 +27,6 @@ class DepthwiseKernel(Kernel):
     pitch: int
     narrow: bool
     """The weights keep to the budget and nothing is shifted, so sums are made in int16."""
-    has_shortcut: bool
     finish: Finish
 
     @classmethod
@@ -35,7 +34,7 @@ class DepthwiseKernel(Kernel):
         finish = Finish.of(isa, graph, node)
         fits = lane_load(node.weight.reshape(len(node.weight), -1)).max() <= LANE_BUDGET
         narrow = bool(fits and np.abs(node.bias).max() < 2**15 and not finish.shifted)
-        return cls(isa, node.window, pitch_of(graph, node.name), narrow, bool(node.shortcut), finish)
+        return cls(isa, node.window, pitch_of(graph, node.name), narrow, finish)
 
     @property
     def taps(self) -> list[tuple[Tap, ...]]:
@@ -72,7 +71,7 @@ class DepthwiseKernel(Kernel):
             lanes = np.arange(first, end, channels)[:, None] + (order if self.narrow else wide_order(order)).ravel()
             tiles = np.zeros(len(lanes), self.layout(channels))
             tiles["weights"] = weights[lanes].swapaxes(1, 2)
-            tiles["bias"] = (bias if self.narrow else bias + offset)[lanes]
+            tiles["bias"] = bias[lanes]
             if tiles["start"].size:
                 tiles["start"] = offset[lanes]
             self.finish.pack(node, tiles, first, order)
@@ -94,13 +93,16 @@ class DepthwiseKernel(Kernel):
         column = (x * self.window.stride - self.window.padding[1]) * self.pitch + channel
         sources = [source + column for source in row.sources[: self.window.height]]
         summed = self._narrow_sums if self.narrow else self._wide_sums
-        layout, halves = self.layout(channels), []
-        for half in (0, 1):
-            sums = summed(sources, tile, channels, half, pixels)
-            halves.append([self.isa.pin(self.finish.rescale(each, half, tile, layout)) for each in sums])
-        for pixel, both in enumerate(zip(*halves, strict=True)):
-            at = (x + pixel) * self.pitch + channel
-            self.finish.store(list(both), row.target + at, row.sources[-1] + at if self.has_shortcut else None)
+        layout, places = self.layout(channels), [(x + pixel) * self.pitch + channel for pixel in range(pixels)]
+        halves = [
+            [
+                self.isa.pin(self.finish.rescale(sums, half, tile, layout, row.sources[-1] + at))
+                for at, sums in zip(places, summed(sources, tile, channels, half, pixels), strict=True)
+            ]
+            for half in (0, 1)
+        ]
+        for at, *both in zip(places, *halves, strict=True):
+            self.finish.store(both, row.target + at)
 
     def _narrow_sums(
         self, sources: list[Value], tile: Value, channels: int, half: int, pixels: int
@@ -136,7 +138,7 @@ class DepthwiseKernel(Kernel):
         for quarter, lanes in enumerate(wide_order(np.arange(channels // 2)[None]), 2 * half):
             total = tile.load(kind, bias + quarter * channels)
             for index, ((y, x),) in enumerate(self.taps):
-                values = self.isa.widen(sources[y].load(vector(I8, channels), x * self.pitch), half)
+                values = self.isa.widen(self.isa.load_unsigned(sources[y], channels, x * self.pitch), half)
                 total += values.shuffle(lanes).cast(I32) * tile.load(kind, (4 * index + quarter) * channels)
             sums.append(total)
         return [sums]

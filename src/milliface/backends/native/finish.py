@@ -1,14 +1,16 @@
 """From sums to stored activations: the part that convolutions and depthwise filters share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from milliface.arrays import Array
-from milliface.codegen.emitter import I8, I16, I32, Record, Value, offset_of, vector
+from milliface.arrays import Array, round_up
+from milliface.codegen.emitter import I16, I32, Record, Value, offset_of, vector
 from milliface.codegen.instruction_sets import InstructionSet, half_lanes
 from milliface.graph import Add, Filter, Graph
+from milliface.graph.arithmetic import CHANNEL_MULTIPLE
 
 
 def wide_order(order: Array) -> Array:
@@ -32,22 +34,24 @@ class Finish:
     bits: int
     shifted: bool
     sloped: bool
+    has_shortcut: bool
     constant: int
-    """Added with the shortcut, to account for zero points."""
+    """Added last, to account for zero points."""
     floor: int | None
     """Where a ReLU clamps, unless saturation does that."""
 
     @classmethod
     def of(cls, isa: InstructionSet, graph: Graph, node: Filter | Add) -> "Finish":
-        own = graph.encodings[node.name]
-        added = [graph.encodings[name].zero_point for name in node.inputs[isinstance(node, Filter) :]]
+        own, is_filter = graph.encodings[node.name], isinstance(node, Filter)
         rescales = _rescales(node) if isinstance(node, Filter) else []
+        summed = [] if is_filter else [graph.encodings[name].zero_point for name in node.inputs]
         return cls(
             isa,
             own.bits,
             shifted=any(shift.any() for _, shift in rescales),
             sloped=len(rescales) > 1,
-            constant=0 if own.bits == 16 else own.zero_point - sum(added) + isa.offset * (len(added) - 1),
+            has_shortcut=is_filter and len(node.inputs) > 1,
+            constant=0 if own.bits == 16 else own.zero_point - isa.offset - sum(summed),
             floor=own.zero_point - isa.offset if node.relu and own.zero_point else None,
         )
 
@@ -60,19 +64,25 @@ class Finish:
     def fields(self, channels: int) -> list[Any]:
         """What it needs in a tile's record of parameters."""
         sides = 1 + self.sloped
-        return [("multipliers", "i2", (sides, channels)), ("shifts", "i4", (sides * self.shifted, channels))]
+        return [
+            ("multipliers", "i2", (sides, channels)),
+            ("shifts", "i4", (sides * self.shifted, channels)),
+            ("shortcut", "i2", (channels * self.has_shortcut,)),
+        ]
 
     def pack(self, node: Filter, tiles: Array, first: int, order: Array) -> None:
         """Fill in those fields, for consecutive tiles that start at channel `first`."""
         starts = first + order.size * np.arange(len(tiles))[:, None]
-        for side, rescale in enumerate(_rescales(node)):
-            values = padded(rescale.T, max(first + order.size * len(tiles), rescale.shape[1]))
-            tiles["multipliers"][:, side] = values[starts + order.ravel(), 0]
+        channels = round_up(len(node.weight), CHANNEL_MULTIPLE)
+        for side, (multipliers, shifts) in enumerate(_rescales(node)):
+            tiles["multipliers"][:, side] = padded(multipliers, channels)[starts + order.ravel()]
             if self.shifted:
-                tiles["shifts"][:, side] = values[starts + wide_order(order).ravel(), 1]
+                tiles["shifts"][:, side] = padded(shifts, channels)[starts + wide_order(order).ravel()]
+        if node.shortcut_weight is not None:
+            tiles["shortcut"] = padded(node.shortcut_weight, channels)[starts + order.ravel()]
 
-    def rescale(self, sums: list[Value], half: int, tile: Value, layout: Record) -> Value:
-        """One half, from its int16 sums or from its two vectors of int32 sums."""
+    def rescale(self, sums: Sequence[Value], half: int, tile: Value, layout: Record, shortcut: Value) -> Value:
+        """One half, from its int16 sums or its two vectors of int32 sums. `shortcut` is that tile's address."""
         lanes, channels, result = sums[0].view(I16).lanes, layout["multipliers"].shape[1], []
         for side in range(1 + self.sloped):
             first, parts = side * channels + half * lanes, sums
@@ -80,25 +90,24 @@ class Finish:
                 at = offset_of(layout, "shifts") + 4 * first
                 parts = [v >> tile.load(vector(I32, v.lanes), at + 2 * lanes * i) for i, v in enumerate(sums)]
             value = self.isa.narrow(*parts) if len(parts) == 2 else parts[0]
+            if self.has_shortcut:
+                stored = self.isa.load_unsigned(shortcut, channels)
+                wide = stored.cast(I16, signed=False) if channels == lanes else self.isa.widen(stored, half)
+                weights = tile.load(value.type, offset_of(layout, "shortcut") + 2 * first)
+                value = value.elementwise("sadd.sat", wide * weights)
             if self.sloped:
                 value = value.min(0) if side else value.max(0)
             multipliers = tile.load(value.type, offset_of(layout, "multipliers") + 2 * first)
             result.append(self.isa.round_multiply(value, multipliers))
         return sum(result[1:], result[0])
 
-    def store(self, halves: list[Value], target: Value, shortcut: Value | None) -> None:
+    def store(self, halves: Sequence[Value], target: Value) -> None:
         width = 2 * halves[0].lanes
         if self.bits == 16:
             for index, half in enumerate(halves):
                 target.store(half, index * width)
             return
-        if shortcut is not None:
-            stored = shortcut.load(vector(I8, width // 2 * len(halves)))
-            whole = len(halves) == 2
-            added = [self.isa.widen(stored, h) for h in (0, 1)] if whole else [stored.cast(I16, signed=False)]
-            added = [value + self.constant if self.constant else value for value in added]
-            halves = [half.elementwise("sadd.sat", value) for half, value in zip(halves, added, strict=True)]
-        elif self.constant:
+        if self.constant:
             halves = [half.elementwise("sadd.sat", self.constant) for half in halves]
         if self.floor is not None:
             halves = [half.max(self.floor) for half in halves]

@@ -61,16 +61,13 @@ class AddKernel(Kernel):
     finish: Finish
 
     def emit(self, row: Row) -> None:
-        plain = not self.finish.constant and not self.isa.offset and self.finish.floor is None
-        with row.code.loop(row.start * self.pitch, row.stop * self.pitch, self.pitch) as pixel:
-            for first, end, size in channel_runs(self.pitch, self.isa.width):
-                with row.code.loop(first, end, size) as channel:
-                    at = pixel + channel
-                    values, other = row.sources[0].load(vector(I8, size), at), row.sources[1] + at
-                    if plain:
-                        row.target.store(values.elementwise("uadd.sat", other.load(values.type)), at)
-                    else:
-                        self.finish.store([self.isa.widen(values, half) for half in (0, 1)], row.target + at, other)
+        isa, plain = self.isa, self.finish.constant == -self.isa.offset and self.finish.floor is None
+        for at, size in row.code.tiles(0, row.stop * self.pitch, dict.fromkeys((isa.width, 16))):
+            a, b = (isa.load_unsigned(source + at, size) for source in row.sources)
+            if plain:
+                row.target.store(a.elementwise("uadd.sat", b) ^ -isa.offset, at)
+            else:
+                self.finish.store([isa.widen(a, half) + isa.widen(b, half) for half in (0, 1)], row.target + at)
 
 
 @dataclass(frozen=True)
