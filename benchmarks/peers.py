@@ -55,10 +55,16 @@ def on_openvino(path: Path, threads: int) -> Network:
     def request(shape: tuple[int, ...]) -> openvino.InferRequest:
         model = core.read_model(path)
         model.reshape(list(shape))  # A fixed shape is OpenVINO's fast path.
-        settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
+        settings = {
+            "INFERENCE_NUM_THREADS": threads,
+            "PERFORMANCE_HINT": "LATENCY",
+            "ENABLE_CPU_PINNING": False,
+        }
         return core.compile_model(model, "CPU", settings).create_infer_request()
 
-    return lambda planes: list(request(planes.shape).infer(planes, share_inputs=True, share_outputs=True).values())
+    return lambda planes: list(
+        request(planes.shape).infer(planes, share_inputs=True, share_outputs=True).values()
+    )
 
 
 RUNTIMES = {"ONNX Runtime": on_onnxruntime, "OpenVINO": on_openvino}
@@ -75,7 +81,10 @@ def decode_yunet(outputs: list[Array], height: int, width: int, threshold: float
         product = (kind * objectness)[:, 0]
         index = np.flatnonzero(product >= threshold**2)
         corners, sizes = _corners(index, width, stride), np.exp(boxes[index, 2:]) * stride
-        origins, landmarks = corners + boxes[index, :2] * stride - sizes / 2, np.tile(corners, 5) + points[index] * stride
+        origins, landmarks = (
+            corners + boxes[index, :2] * stride - sizes / 2,
+            np.tile(corners, 5) + points[index] * stride,
+        )
         rows.append(np.column_stack([origins, sizes, landmarks, np.sqrt(product[index])]))
     return np.concatenate(rows)
 
@@ -87,7 +96,9 @@ def decode_scrfd(outputs: list[Array], height: int, width: int, threshold: float
         index = np.flatnonzero(scores[:, 0] >= threshold)
         corners, sides = _corners(index // 2, width, stride), boxes[index] * stride
         landmarks = np.tile(corners, 5) + points[index] * stride
-        rows.append(np.column_stack([corners - sides[:, :2], sides[:, :2] + sides[:, 2:], landmarks, scores[index]]))
+        rows.append(
+            np.column_stack([corners - sides[:, :2], sides[:, :2] + sides[:, 2:], landmarks, scores[index]])
+        )
     return np.concatenate(rows)
 
 
@@ -96,7 +107,9 @@ def _anchors(height: int, width: int) -> Array:
     levels = []
     for stride, sizes in zip(STRIDES, ((16, 32), (64, 128), (256, 512)), strict=True):
         index = np.arange(2 * (height // stride) * (width // stride))
-        levels.append(np.column_stack([_corners(index // 2, width, stride) + stride / 2, np.take(sizes, index % 2)]))
+        levels.append(
+            np.column_stack([_corners(index // 2, width, stride) + stride / 2, np.take(sizes, index % 2)])
+        )
     return np.concatenate(levels)
 
 
@@ -105,7 +118,10 @@ def decode_retinaface(outputs: list[Array], height: int, width: int, threshold: 
     index = np.flatnonzero(scores[:, 1] >= threshold)
     centres, side = np.hsplit(_anchors(height, width)[index], [2])
     sizes = np.exp(0.2 * boxes[index, 2:]) * side
-    origins, landmarks = centres + 0.1 * boxes[index, :2] * side - sizes / 2, np.tile(centres, 5) + 0.1 * points[index] * side
+    origins, landmarks = (
+        centres + 0.1 * boxes[index, :2] * side - sizes / 2,
+        np.tile(centres, 5) + 0.1 * points[index] * side,
+    )
     return np.column_stack([origins, sizes, landmarks, scores[index, 1]])
 
 
@@ -131,7 +147,9 @@ class Peer:
         def detect(frame: Array) -> Array:
             height, width = frame.shape[:2]
             padded = planes(height, width)
-            for plane, channel, mean in zip(padded[0, :, :height, :width], cv2.split(frame), self.mean, strict=True):
+            for plane, channel, mean in zip(
+                padded[0, :, :height, :width], cv2.split(frame), self.mean, strict=True
+            ):
                 plane[:] = channel
                 if mean:
                     plane -= mean

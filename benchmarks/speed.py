@@ -48,13 +48,17 @@ def main() -> None:
         for name in options.only:
             frame = np.ascontiguousarray(rgb[..., ::-1]) if PEERS[name].bgr else rgb
             for runtime in runtimes_of(name):
-                contenders[f"{name}, {runtime}"] = partial(PEERS[name].open(options.peers, runtime, PEER_THRESHOLD), frame)
+                contenders[f"{name}, {runtime}"] = partial(
+                    PEERS[name].open(options.peers, runtime, PEER_THRESHOLD), frame
+                )
         times = race(contenders, options.rounds)
         column = {name: f"{time:.3g}" if time < 100 else f"{time:.0f}" for name, time in times.items()}
         for peer in options.only:
             fastest = min(time for name, time in times.items() if name.startswith(peer))
             column[f"**Against {peer} at its fastest**"] = f"**{fastest / times['milliface']:.2f}x**"
-        column["**Two threads against one**"] = f"**{times['milliface'] / times['milliface, two threads']:.2f}x**"
+        column["**Two threads against one**"] = (
+            f"**{times['milliface'] / times['milliface, two threads']:.2f}x**"
+        )
         columns[size] = column | {"Faces found": str(len(one(rgb)))}
     print(f"Instruction set: {host().name}\n")
     rows = next(iter(columns.values()))

@@ -1,6 +1,6 @@
 """Faces in fixed point, and the greedy suppression that leaves one box for each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -15,10 +15,11 @@ SUBPIXEL_BITS = 4
 """Coordinates are in sixteenths of a pixel."""
 
 LOGIT_SHIFT = 48
+LEVEL_SHIFT = 44
 
 FACE = np.dtype([("rank", "i8"), ("points", "i4", (7, 2))])
-"""`rank` has the logit above `LOGIT_SHIFT`, and below it bits that make it unique. `points` are the box's
-two corners, which lie in the image, and then the five landmarks."""
+"""`rank` holds the logit, then the level (0, or which coarser pass found it), then bits that make it unique.
+`points` are the box's two corners, which lie in the image, and then the five landmarks."""
 
 _GRID = 64
 """Kept boxes are filed by their centres in a grid of at most this many cells a side."""
@@ -26,12 +27,19 @@ _GRID = 64
 _SMALLEST_CELL_BITS = 5 + SUBPIXEL_BITS
 
 
-def suppress(faces: Array, overlap: int, longest_side: int) -> Array:
-    """Best first, each `FACE` that overlaps no better one, already kept, by an IoU above `overlap` / 256."""
-    kept, work = np.empty(len(faces), FACE), np.empty(3 * len(faces) + _GRID**2, np.int64)
+def suppress(batches: Sequence[Array], overlap: int, longest_side: int) -> Array:
+    """Best first, each `FACE` that no better one, already kept, hides.
+
+    A box hides another if their IoU is above `overlap` / 256. One from a coarser pass also hides what a finer
+    pass took for a face among its features: a box that lies over 3/4 inside it and has over 1/64 of its area.
+    """
+    faces = np.frombuffer(b"".join(batches), FACE)  # NumPy's own concatenate is slow on records.
+    kept, work = np.empty(len(faces), FACE), np.empty(4 * len(faces) + _GRID**2, np.int64)
     cell_bits = max(((longest_side << SUBPIXEL_BITS) // _GRID).bit_length(), _SMALLEST_CELL_BITS)
     side = (longest_side << SUBPIXEL_BITS >> cell_bits) + 1
-    return kept[: _function()(address(faces), len(faces), overlap, cell_bits, side, address(work), address(kept))]
+    return kept[
+        : _function()(address(faces), len(faces), overlap, cell_bits, side, address(work), address(kept))
+    ]
 
 
 @cache
@@ -43,10 +51,26 @@ def _corners(face: Value) -> list[Value]:
     return [face.load(I32, offset_of(FACE, "points") + 4 * index).cast(I64) for index in range(4)]
 
 
-def _overlaps(a: list[Value], b: list[Value], overlap: Value) -> Value:
+def _level(face: Value) -> Value:
+    return (face.record(FACE)["rank"] >> LEVEL_SHIFT) & ((1 << (LOGIT_SHIFT - LEVEL_SHIFT)) - 1)
+
+
+def _area(box: list[Value]) -> Value:
+    return (box[2] - box[0]) * (box[3] - box[1])
+
+
+def _intersection(a: list[Value], b: list[Value]) -> Value:
     width, height = ((a[i + 2].min(b[i + 2]) - a[i].max(b[i])).max(0) for i in (0, 1))
-    areas = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1])
-    return 256 * width * height > overlap * (areas - width * height)
+    return width * height
+
+
+def _overlaps(a: list[Value], b: list[Value], overlap: Value) -> Value:
+    shared = _intersection(a, b)
+    return 256 * shared > overlap * (_area(a) + _area(b) - shared)
+
+
+def _is_part(part: list[Value], whole: list[Value]) -> Value:
+    return (4 * _intersection(part, whole) > 3 * _area(part)) & (64 * _area(part) > _area(whole))
 
 
 def _emit_sift(module: Any) -> Code:
@@ -71,7 +95,8 @@ def emit_suppress(module: Any) -> None:
     sift = _emit_sift(module)
     code = Code(module, "suppress", 7, exported=True)
     faces, count, overlap, cell_bits, side, heap, kept = code.arguments
-    links, grid, total = heap + 16 * count, heap + 24 * count, code.variable(0)
+    links, coarse, grid = heap + 16 * count, heap + 24 * count, heap + 32 * count
+    total, coarse_total = code.variable(0), code.variable(0)
     with code.loop(0, side * side) as cell:
         grid.store(-1, 8 * cell)
     with code.loop(0, count) as turn:
@@ -93,7 +118,16 @@ def emit_suppress(module: Any) -> None:
                 hidden = _overlaps(box, _corners(kept + other * FACE.itemsize), overlap)
                 clear.set(hidden.select(code.value(0), 1))
                 other.set(links.load(I64, 8 * other))
+        with code.when(clear.differs(0)), code.loop(0, coarse_total) as index:
+            larger = coarse.load(I64, 8 * index)
+            clear.set(
+                ((_level(larger) > _level(face)) & _is_part(box, _corners(larger))).select(
+                    code.value(0), clear
+                )
+            )
         with code.when(clear.differs(0)):
+            coarse.store(face, 8 * coarse_total)
+            coarse_total.set(coarse_total + _level(face).min(1))
             head = grid + 8 * ((centre[1] >> cell_bits) * side + (centre[0] >> cell_bits))
             kept.store(face.load(vector(I8, FACE.itemsize)), total * FACE.itemsize)
             links.store(head.load(), 8 * total)

@@ -64,7 +64,9 @@ class Detector:
             "device": device,
         }
         self.model = model if isinstance(model, Model) else open_model(model)
-        self._family = FAMILIES[self.model.family](self.model, partial(open_backend, name=backend, device=device))
+        self._family = FAMILIES[self.model.family](
+            self.model, partial(open_backend, name=backend, device=device)
+        )
         self._threshold = self._family.threshold if threshold is None else float(threshold)
         self._floor, self._min_face = _least_logit(self._threshold), min_face
         self._threads = int(threads or available_cpus())
@@ -93,7 +95,12 @@ class Detector:
         return ordered_map(lambda image: self.find(*as_pixels(image, bgr), threads=1), held, self._threads)
 
     def find(
-        self, pixels: Pixels, bgr: bool = False, *, size: tuple[int, int] | None = None, threads: int | None = None
+        self,
+        pixels: Pixels,
+        bgr: bool = False,
+        *,
+        size: tuple[int, int] | None = None,
+        threads: int | None = None,
     ) -> Faces:
         """The faces in `pixels`, which may be a scaled copy of a picture of `size` (height, width)."""
         size = size or (pixels.shape[0], pixels.shape[1])

@@ -19,6 +19,8 @@ from milliface.codegen.library import Library
 _PAIR_BYTES = 32
 """The weights of two neighbouring pixels: eight int32, three for each and two unused."""
 
+_MOST_UNROLLED = 5
+
 
 def resize(image: Pixels, height: int, width: int) -> Pixels:
     if image.shape[:2] == (height, width):
@@ -77,23 +79,47 @@ def emit_resize(module: Any) -> None:
         box = _Box(y, height_in, height)
         before.set(0)
         with code.loop(box.first, box.end, 2) as upper:
-            rows = [(source + (upper + side).min(height_in - 1) * stride, weight(box, upper + side)) for side in (0, 1)]
+            rows = [
+                (source + (upper + side).min(height_in - 1) * stride, weight(box, upper + side))
+                for side in (0, 1)
+            ]
             keep = upper.equals(box.first).select(code.value(0), -1)
             _add_rows(code, sums, keep, rows, 3 * width_in)
-        with code.loop(0, width) as x:
-            entry, total = table + x * entry_bytes, code.variable(code.constant(0, vector(I32, 8)))
-            first = sums + entry.load(I64)
-            with code.loop(0, pairs) as pair:
-                values = first.load(vector(I16, 8), 12 * pair).cast(I32, signed=False)
-                total.set(total + values * entry.load(total.type, 8 + pair * _PAIR_BYTES))
-            pixel = total.shuffle(range(4)) + total.shuffle(range(3, 7)) + (1 << 15)
-            target.store(pixel.view(I8).shuffle([2, 6, 10, 14]), 3 * (y * width + x))
+        for fixed in range(1, _MOST_UNROLLED + 1):
+            with code.when(pairs.equals(fixed)):
+                _emit_row(code, sums, table, target + 3 * y * width, width, fixed)
+        with code.when(pairs > _MOST_UNROLLED):
+            _emit_row(code, sums, table, target + 3 * y * width, width, pairs)
     code.finish()
+
+
+def _emit_row(code: Code, sums: Value, table: Value, target: Value, width: Value, pairs: Value | int) -> None:
+    with code.loop(0, width) as x:
+        entry, total = (
+            table + x * (8 + pairs * _PAIR_BYTES),
+            code.variable(code.constant(1 << 14, vector(I32, 8))),
+        )
+        first = sums + entry.load(I64)
+
+        def add(pair: Value | int) -> None:
+            values = first.load(vector(I16, 8), 12 * pair).cast(I32, signed=False)
+            total.set(total + values * entry.load(total.type, 8 + pair * _PAIR_BYTES))
+
+        if isinstance(pairs, int):
+            for number in range(pairs):
+                add(number)
+        else:
+            with code.loop(0, pairs) as index:
+                add(index)
+        pixel = total.shuffle(range(4)) + total.shuffle(range(3, 7))
+        target.store(pixel.view(I8).shuffle([2, 6, 10, 14]).view(I32), 3 * x)
 
 
 def _add_rows(code: Code, sums: Value, keep: Value, rows: list[tuple[Value, Value]], count: Value) -> None:
     """sums = (sums & keep) + the weighted rows, in uint16."""
-    factors = {size: [value.cast(I16).splat(size) for value in (keep, *(w for _, w in rows))] for size in (32, 1)}
+    factors = {
+        size: [value.cast(I16).splat(size) for value in (keep, *(w for _, w in rows))] for size in (32, 1)
+    }
     for at, size in code.tiles(0, count, factors):
         mask, *weights = factors[size]
         total = sums.load(mask.type, 2 * at) & mask

@@ -99,7 +99,9 @@ class _Writer:
         assert isinstance(node, Filter | Add)
         if isinstance(node, Filter):
             group = len(node.weight) if isinstance(node, Depthwise) else 1
-            result = self.add("Conv", result, node.weight.transpose(0, 3, 1, 2), node.bias, group=group, **window)
+            result = self.add(
+                "Conv", result, node.weight.transpose(0, 3, 1, 2), node.bias, group=group, **window
+            )
             if node.slope is not None:
                 result = self.add("PRelu", result, node.slope[:, None, None])
         if len(inputs) > 1:

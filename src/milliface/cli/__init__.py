@@ -44,7 +44,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _parser(chosen: Sequence[str]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("milliface", description="Face detection in milliseconds and milliwatts.")
+    parser = argparse.ArgumentParser(
+        "milliface", description="Face detection in milliseconds and milliwatts."
+    )
     parser.add_argument("--version", action="version", version=f"milliface {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, (module_name, summary) in COMMANDS.items():

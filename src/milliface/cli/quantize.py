@@ -17,11 +17,17 @@ from milliface.models.checkpoints import import_model
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="milli-float, a float model file or a training checkpoint")
     parser.add_argument(
-        "--calibration", type=Path, required=True, metavar="DIR", help="photos with faces; they need no labels"
+        "--calibration",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="photos with faces; they need no labels",
     )
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL", help="the file to write")
     parser.add_argument("--crops", type=positive, default=512, help="how many to calibrate on (default: 512)")
-    parser.add_argument("--seed", type=positive, default=1, help="for the choice of photos and crops (default: 1)")
+    parser.add_argument(
+        "--seed", type=positive, default=1, help="for the choice of photos and crops (default: 1)"
+    )
 
 
 def run(options: argparse.Namespace) -> int:

@@ -38,6 +38,10 @@ class InstructionSet:
     """Activations are stored with this subtracted."""
     taps_at_once = 1
     """Depthwise taps that one multiplication takes."""
+    dot_quads = 1
+    """Quads that `dot` takes at once, where it sums in int32."""
+    shift_sign = 1
+    """`shift_right` wants its amounts multiplied by this."""
     register_class = ""
 
     def broadcast_quad(self, address: Value, offset: int, width: int) -> Value:
@@ -78,6 +82,9 @@ class InstructionSet:
     def load_unsigned(self, address: Value, count: int, offset: int = 0) -> Value:
         """Stored activations as the uint8 that they stand for."""
         return address.load(vector(I8, count), offset) ^ -self.offset
+
+    def shift_right(self, values: Value, amounts: Value) -> Value:
+        return values >> amounts
 
     def round_multiply(self, values: Value, multipliers: Value) -> Value:
         """(value * multiplier + 2**14) >> 15, in int16."""
@@ -123,12 +130,14 @@ class X86(InstructionSet):
             return super().dot(sums, terms)
         for activations, weights in terms:
             sums = self.vpdpbusd(sums, activations, weights)
-        return sums
+        return self.pin(sums)
 
     def vpdpbusd(self, sums: Value, activations: Value, weights: Value) -> Value:
         if binding.llvm_version_info < (22,):
             activations, weights = activations.view(I32), weights.view(I32)
-        return sums.code.intrinsic(f"x86.avx512.vpdpbusd.{32 * sums.lanes}", sums.type, sums, activations, weights)
+        return sums.code.intrinsic(
+            f"x86.avx512.vpdpbusd.{32 * sums.lanes}", sums.type, sums, activations, weights
+        )
 
     def gather_taps(self, taps: Sequence[Value], half: int) -> Value:
         first, second = taps
@@ -166,11 +175,13 @@ class Neon(InstructionSet):
     """NEON multiplies signed bytes by signed bytes, so activations are stored less 128."""
 
     offset = 128
+    dot_quads = 4
+    shift_sign = -1
     register_class = "w"
 
     def broadcast_quad(self, address: Value, offset: int, width: int) -> Value:
         if not self.has_dot:
-            return super().broadcast_quad(address, offset, width)
+            return self.pin(super().broadcast_quad(address, offset, width))  # Or LLVM gives up `smlal2`.
         # `sdot` can take its quad from any lane, so LLVM makes one load serve four.
         return address.load(vector(I32, 4), offset & ~15).shuffle([offset % 16 // 4] * 4).view(I8)
 
@@ -179,13 +190,16 @@ class Neon(InstructionSet):
         if self.has_dot:
             for activations, weights in terms:
                 sums = code.intrinsic("aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, weights, activations)
-            return sums
+            return self.pin(sums)
         halves = []
         for half in (0, 1):
             products = [self.tap_products(*(self.gather_taps([v], half) for v in term)) for term in terms]
             halves.append(sum(products[1:], products[0]))
         pairs = halves[0].elementwise("aarch64.neon.addp", halves[1])
         return self.pin(sums + code.intrinsic("aarch64.neon.saddlp.v4i32.v8i16", sums.type, pairs))
+
+    def shift_right(self, values: Value, amounts: Value) -> Value:
+        return values.elementwise("aarch64.neon.sshl", amounts)
 
     def round_multiply(self, values: Value, multipliers: Value) -> Value:
         return values.elementwise("aarch64.neon.sqrdmulh", multipliers)

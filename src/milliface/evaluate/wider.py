@@ -43,9 +43,13 @@ def read_labels(folder: Path) -> dict[str, Labels]:
         from scipy.io import loadmat
     found = min(folder.rglob("wider_easy_val.mat"), default=None)
     if found is None:
-        raise DataError(f"{folder}: no wider_easy_val.mat under it; add ground_truth/ from WIDER's eval_tools")
+        raise DataError(
+            f"{folder}: no wider_easy_val.mat under it; add ground_truth/ from WIDER's eval_tools"
+        )
     try:
-        faces, *subsets = (loadmat(str(found.with_name(f"wider_{kind}_val.mat"))) for kind in ("face", *SUBSETS))
+        faces, *subsets = (
+            loadmat(str(found.with_name(f"wider_{kind}_val.mat"))) for kind in ("face", *SUBSETS)
+        )
         labels = {}
         for index, event in enumerate(faces["event_list"].flat):
             columns = [faces["file_list"], faces["face_bbx_list"], *(subset["gt_list"] for subset in subsets)]
@@ -89,7 +93,11 @@ def _matches(boxes: Array, truth: Array) -> Array:
     """The face that each box overlaps most, or -1. The protocol counts both edges, so sides are one longer."""
     a, b = boxes[:, None], truth[None]
     width, height = (
-        (np.minimum(a[..., i] + a[..., i + 2], b[..., i] + b[..., i + 2]) - np.maximum(a[..., i], b[..., i]) + 1).clip(0)
+        (
+            np.minimum(a[..., i] + a[..., i + 2], b[..., i] + b[..., i + 2])
+            - np.maximum(a[..., i], b[..., i])
+            + 1
+        ).clip(0)
         for i in (0, 1)
     )
     areas = (a[..., 2] + 1) * (a[..., 3] + 1) + (b[..., 2] + 1) * (b[..., 3] + 1)

@@ -30,7 +30,9 @@ def check(graph: Graph) -> None:
         _check_fields(node)
         known.add(node.name)
     outputs = set(graph.outputs)
-    require(0 < len(outputs) == len(graph.outputs) and outputs <= known - {IMAGE}, "its outputs are not layers")
+    require(
+        0 < len(outputs) == len(graph.outputs) and outputs <= known - {IMAGE}, "its outputs are not layers"
+    )
     for node in graph.nodes:
         _check_connections(graph, node)
     values = sum(graph.channels[name] / graph.strides[name] ** 2 for name in known)
@@ -137,7 +139,9 @@ def _check_integer(graph: Graph, node: Node) -> None:
     if isinstance(node, Filter):
         _check_integer_filter(node)
     elif isinstance(node, Add):
-        require(all(np.array_equal(e.scale, own.scale) for e in inputs), "adds tensors of different scales", node)
+        require(
+            all(np.array_equal(e.scale, own.scale) for e in inputs), "adds tensors of different scales", node
+        )
     else:
         require(
             np.array_equal(np.concatenate([e.scale for e in inputs]), own.scale)

@@ -33,8 +33,15 @@ def read_image(picture: Picture) -> Pixels:
     elif isinstance(picture, bytes | bytearray | memoryview):
         name = "the bytes"
     else:
-        raise ImageError(f"got a {type(picture).__name__}; pass a path, encoded bytes, a PIL image or a uint8 array")
-    with _explained(name), _opened(picture) as file, _own_size_limit(), Image.open(file, formats=FORMATS) as image:
+        raise ImageError(
+            f"got a {type(picture).__name__}; pass a path, encoded bytes, a PIL image or a uint8 array"
+        )
+    with (
+        _explained(name),
+        _opened(picture) as file,
+        _own_size_limit(),
+        Image.open(file, formats=FORMATS) as image,
+    ):
         return _decode(image, name, file)
 
 

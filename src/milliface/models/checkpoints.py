@@ -28,15 +28,22 @@ def import_model(name: str) -> Model:
 
 def fold_batch_norm(weight: Array, state: Mapping[str, Array], name: str) -> dict[str, Any]:
     """The weight and bias of one layer that does what `weight` and then the batch norm `name` do."""
-    gain = state[f"{name}.weight"] / np.sqrt(state[f"{name}.running_var"].astype(np.float64) + BATCH_NORM_EPSILON)
+    gain = state[f"{name}.weight"] / np.sqrt(
+        state[f"{name}.running_var"].astype(np.float64) + BATCH_NORM_EPSILON
+    )
     bias = state[f"{name}.bias"] - gain * state[f"{name}.running_mean"]
-    return {"weight": (weight * gain[:, None, None, None]).astype(np.float32), "bias": bias.astype(np.float32)}
+    return {
+        "weight": (weight * gain[:, None, None, None]).astype(np.float32),
+        "bias": bias.astype(np.float32),
+    }
 
 
 def _import_milli(state: Mapping[str, Array], path: Path) -> Model:
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
     try:
-        model = Model("milli", {NETWORK: _MilliReader(state).graph()}, {"checkpoint": f"{path.name}, sha256 {digest}"})
+        model = Model(
+            "milli", {NETWORK: _MilliReader(state).graph()}, {"checkpoint": f"{path.name}, sha256 {digest}"}
+        )
         check(model.graphs[NETWORK])
         Milli.check(model)
     except KeyError as error:
@@ -64,7 +71,11 @@ class _MilliReader:
             inputs: tuple[str, ...] = (features[level + 2],)
             if above:
                 inputs += (self.add(Upsample(name=f"upsamples.{level}", inputs=(above,))),)
-            merged = self.pointwise(f"laterals.{level - 1}", inputs) if level else self.add(Add(name="merge", inputs=inputs))
+            merged = (
+                self.pointwise(f"laterals.{level - 1}", inputs)
+                if level
+                else self.add(Add(name="merge", inputs=inputs))
+            )
             above = self.block(f"necks.{level}", merged)
             tower, head = self.blocks(f"towers.{level}", above), f"heads.{level}"
             weight = self.state[f"{head}.weight"].transpose(0, 2, 3, 1).astype(np.float32)
@@ -82,7 +93,11 @@ class _MilliReader:
 
     def block(self, name: str, source: str, stride: int = 1) -> str:
         weight = self.state[f"{name}.dw"].transpose(0, 2, 3, 1).astype(np.float32)
-        fields: dict[str, Any] = {"weight": weight, "bias": np.zeros(len(weight), np.float32), "stride": stride}
+        fields: dict[str, Any] = {
+            "weight": weight,
+            "bias": np.zeros(len(weight), np.float32),
+            "stride": stride,
+        }
         filtered = self.add(Depthwise(name=f"{name}.dw", inputs=(source,), padding=(1, 1, 1, 1), **fields))
         keeps_shape = stride == 1 and len(self.state[f"{name}.pw"]) == len(weight)
         return self.pointwise(name, (filtered, source) if keeps_shape else (filtered,))

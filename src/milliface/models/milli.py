@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from milliface.arrays import Array, Pixels, address
 from milliface.backends import Backend
 from milliface.backends.base import CANDIDATE, FRACTION_BITS, PREDICTION_SIZE
-from milliface.boxes import FACE, LOGIT_SHIFT, SUBPIXEL_BITS, suppress
+from milliface.boxes import FACE, LEVEL_SHIFT, LOGIT_SHIFT, SUBPIXEL_BITS, suppress
 from milliface.codegen.emitter import I16, I32, I64, Code, offset_of
 from milliface.codegen.instruction_sets import host
 from milliface.codegen.library import Library
@@ -23,16 +24,17 @@ NETWORK = "network"
 OVERLAP = 102
 """Suppression's IoU, in 256ths: 0.4."""
 
-SHRINK = 8
-"""Each coarser pass sees the picture this much smaller."""
-
 SURE_UP_TO = 288
-"""A picture whose shorter side is longer than this gets a coarser pass."""
+"""A picture whose shorter side is longer than this may hold a face too large for one pass, so it gets another."""
 
-LARGEST = 400
+SOFT_FROM = 1200
+"""The coarser pass is at an eighth of the size or, from this shorter side up, at a quarter: such pictures
+have little detail in each pixel, and the quarter finds middling faces that the first pass misses."""
+
+LARGEST = 448
 """Where there is a coarser pass, a box with a longer side than this is left to it."""
 
-SMALLEST = 24
+SMALLEST = 12
 """A coarser pass leaves a box with no side this long to the finer one."""
 
 MAX_OUTPUTS = 8
@@ -49,7 +51,6 @@ class Milli:
         graph = model.graphs[NETWORK]
         self.backend = open_backend(graph)
         self._strides = np.array([graph.strides[name] for name in graph.outputs], np.int64)
-        self._strides_address = address(self._strides)
 
     @staticmethod
     def check(model: Model) -> None:
@@ -64,34 +65,44 @@ class Milli:
 
     def find(self, image: Pixels, size: tuple[int, int], floor: int, bgr: bool, threads: int) -> Array:
         """The `FACE`s, best first, in a picture of `size` (height, width), of which `image` may be a scaled copy."""
-        found: list[Array] = []
-        while True:
-            height, width = image.shape[:2]
-            coarser = min(height, width) > SURE_UP_TO
-            sides = (SMALLEST if found else 0, LARGEST if coarser else _NO_LIMIT)
+        found = []
+        for level in count():
+            height, width = seen = image.shape[0], image.shape[1]
+            coarser = min(seen) > SURE_UP_TO
             candidates = self.backend.candidates(image, floor, bgr=bgr, threads=threads)
             if len(candidates):
-                found.append(decode(candidates, self._strides_address, len(found), (height, width), size, sides))
-            else:
-                found.append(np.empty(0, FACE))
+                sides = (SMALLEST if level else 0, LARGEST if coarser else _NO_LIMIT)
+                found.append(decode(candidates, self._strides, level, seen, size, sides))
             if not coarser:
                 break
-            image = resize(image[2::4], (height + SHRINK // 2) // SHRINK, (width + SHRINK // 2) // SHRINK)
-        some = [faces for faces in found if len(faces)] or found[:1]
-        return suppress(some[0] if len(some) == 1 else np.concatenate(some), OVERLAP, max(size))
+            half = 2 if min(seen) >= SOFT_FROM else 4
+            # Two rows are averaged for each new one. Reading all of them would take longer than the pass does.
+            image = resize(
+                image[half // 2 :: half], (height + half) // (2 * half), (width + half) // (2 * half)
+            )
+        return suppress(found, OVERLAP, max(size))
 
 
 def decode(
-    candidates: Array, strides: int, level: int, seen: tuple[int, int], size: tuple[int, int], sides: tuple[int, int]
+    candidates: Array,
+    strides: Array,
+    level: int,
+    seen: tuple[int, int],
+    size: tuple[int, int],
+    sides: tuple[int, int],
 ) -> Array:
     """`CANDIDATE`s from a picture of size `seen`, as `FACE`s in one of `size`.
 
     Boxes are clipped to the picture. Those that this leaves empty are dropped, as are those whose longer side,
-    as seen, lies outside `sides`. `strides` is the address of each output's stride.
+    as seen, lies outside `sides`. `strides` has each output's stride.
     """
     faces = np.empty(len(candidates), FACE)
     scales = (((full << _SCALE_BITS) + part // 2) // part for full, part in zip(size, seen, strict=True))
-    return faces[: _function()(address(candidates), len(faces), strides, level, *scales, *size, *sides, address(faces))]
+    return faces[
+        : _function()(
+            address(candidates), len(faces), address(strides), level, *scales, *size, *sides, address(faces)
+        )
+    ]
 
 
 @cache
@@ -101,9 +112,11 @@ def _function() -> Callable[..., int]:
 
 def emit_decode(module: Any) -> None:
     code = Code(module, "decode", 11, exported=True)
-    candidates, count, strides, level, scale_y, scale_x, height, width, smallest, largest, faces = code.arguments
+    candidates, length, strides, level, scale_y, scale_x, height, width, smallest, largest, faces = (
+        code.arguments
+    )
     total, shift = code.variable(0), FRACTION_BITS + _SCALE_BITS - SUBPIXEL_BITS
-    with code.loop(0, count) as index:
+    with code.loop(0, length) as index:
         cell, face = candidates.record(CANDIDATE, index), faces.record(FACE, total)
         logit, *offsets = (cell.at("values").load(I16, 2 * channel).cast(I64) for channel in range(15))
         stride = strides.load(I64, 8 * cell["output"])
@@ -115,9 +128,11 @@ def emit_decode(module: Any) -> None:
             point = (position * stride * (scale_x, scale_y)[axis] + (1 << shift - 1)) >> shift
             points.append(point.clamp(0, (width, height)[axis] << SUBPIXEL_BITS) if number < 4 else point)
             face.address.store(points[-1].cast(I32), offset_of(FACE, "points") + 4 * number)
-        place = level << 44 | cell["output"] << 40 | cell["row"] << 20 | cell["column"]
-        face["rank"] = (logit + 1 << LOGIT_SHIFT) - 1 - place
+        place = cell["output"] << 40 | cell["row"] << 20 | cell["column"]
+        face["rank"] = logit << LOGIT_SHIFT | level << LEVEL_SHIFT | place
         side = ((offsets[0] + offsets[2]).max(offsets[1] + offsets[3]) * stride) >> FRACTION_BITS
-        with code.when((points[2] > points[0]) & (points[3] > points[1]) & (side >= smallest) & (side <= largest)):
+        with code.when(
+            (points[2] > points[0]) & (points[3] > points[1]) & (side >= smallest) & (side <= largest)
+        ):
             total.set(total + 1)
     code.finish(total)

@@ -68,7 +68,10 @@ class DepthwiseKernel(Kernel):
         runs = []
         for first, end, channels in channel_runs(self.pitch, self.isa.width):
             order = self.finish.order(channels, channels)
-            lanes = np.arange(first, end, channels)[:, None] + (order if self.narrow else wide_order(order)).ravel()
+            lanes = (
+                np.arange(first, end, channels)[:, None]
+                + (order if self.narrow else wide_order(order)).ravel()
+            )
             tiles = np.zeros(len(lanes), self.layout(channels))
             tiles["weights"] = weights[lanes].swapaxes(1, 2)
             tiles["bias"] = bias[lanes]
@@ -93,7 +96,10 @@ class DepthwiseKernel(Kernel):
         column = (x * self.window.stride - self.window.padding[1]) * self.pitch + channel
         sources = [source + column for source in row.sources[: self.window.height]]
         summed = self._narrow_sums if self.narrow else self._wide_sums
-        layout, places = self.layout(channels), [(x + pixel) * self.pitch + channel for pixel in range(pixels)]
+        layout, places = (
+            self.layout(channels),
+            [(x + pixel) * self.pitch + channel for pixel in range(pixels)],
+        )
         halves = [
             [
                 self.isa.pin(self.finish.rescale(sums, half, tile, layout, row.sources[-1] + at))
@@ -152,7 +158,9 @@ class SeparableKernel(Kernel):
     pointwise: ConvKernel
 
     def pack(self, depthwise: Depthwise, pointwise: Conv) -> bytes:
-        return self.depthwise.pack(depthwise).ljust(self._pointwise_at, b"\0") + self.pointwise.pack(pointwise)
+        return self.depthwise.pack(depthwise).ljust(self._pointwise_at, b"\0") + self.pointwise.pack(
+            pointwise
+        )
 
     @property
     def _pointwise_at(self) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from milliface.arrays import Array, round_up
-from milliface.codegen.emitter import I16, I32, Record, Value, offset_of, vector
+from milliface.codegen.emitter import I16, Record, Value, offset_of
 from milliface.codegen.instruction_sets import InstructionSet, half_lanes
 from milliface.graph import Add, Filter, Graph
 from milliface.graph.arithmetic import CHANNEL_MULTIPLE
@@ -77,18 +77,23 @@ class Finish:
         for side, (multipliers, shifts) in enumerate(_rescales(node)):
             tiles["multipliers"][:, side] = padded(multipliers, channels)[starts + order.ravel()]
             if self.shifted:
-                tiles["shifts"][:, side] = padded(shifts, channels)[starts + wide_order(order).ravel()]
+                tiles["shifts"][:, side] = padded(shifts * self.isa.shift_sign, channels)[
+                    starts + wide_order(order).ravel()
+                ]
         if node.shortcut_weight is not None:
             tiles["shortcut"] = padded(node.shortcut_weight, channels)[starts + order.ravel()]
 
-    def rescale(self, sums: Sequence[Value], half: int, tile: Value, layout: Record, shortcut: Value) -> Value:
+    def rescale(
+        self, sums: Sequence[Value], half: int, tile: Value, layout: Record, shortcut: Value
+    ) -> Value:
         """One half, from its int16 sums or its two vectors of int32 sums. `shortcut` is that tile's address."""
         lanes, channels, result = sums[0].view(I16).lanes, layout["multipliers"].shape[1], []
         for side in range(1 + self.sloped):
             first, parts = side * channels + half * lanes, sums
             if self.shifted:
                 at = offset_of(layout, "shifts") + 4 * first
-                parts = [v >> tile.load(vector(I32, v.lanes), at + 2 * lanes * i) for i, v in enumerate(sums)]
+                amounts = [tile.load(v.type, at + 2 * lanes * index) for index, v in enumerate(sums)]
+                parts = list(map(self.isa.shift_right, sums, amounts))
             value = self.isa.narrow(*parts) if len(parts) == 2 else parts[0]
             if self.has_shortcut:
                 stored = self.isa.load_unsigned(shortcut, channels)

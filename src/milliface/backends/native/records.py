@@ -5,14 +5,15 @@ import numpy as np
 from milliface.arrays import CACHE_LINE
 from milliface.codegen.emitter import Record
 
-
 APART = 2 * CACHE_LINE
 """Far enough that one core's writes do not disturb another's reads."""
 
 
 def _record(*names: str, spacing: int = 8) -> Record:
     offsets = list(range(0, spacing * len(names), spacing))
-    return np.dtype({"names": names, "formats": ["i8"] * len(names), "offsets": offsets, "itemsize": spacing * len(names)})
+    return np.dtype(
+        {"names": names, "formats": ["i8"] * len(names), "offsets": offsets, "itemsize": spacing * len(names)}
+    )
 
 
 STAGE = _record(
