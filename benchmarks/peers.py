@@ -19,6 +19,8 @@ from milliface.arrays import Array, round_up
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None  # OpenVINO reports every import unless this module is missing.
 
+cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
+
 STRIDES = (8, 16, 32)
 
 Network = Callable[[Array], list[Array]]
@@ -62,9 +64,7 @@ def on_openvino(path: Path, threads: int) -> Network:
         }
         return core.compile_model(model, "CPU", settings).create_infer_request()
 
-    return lambda planes: list(
-        request(planes.shape).infer(planes, share_inputs=True, share_outputs=True).values()
-    )
+    return lambda planes: list(request(planes.shape).infer(planes, share_inputs=True, share_outputs=True).values())
 
 
 RUNTIMES = {"ONNX Runtime": on_onnxruntime, "OpenVINO": on_openvino}
@@ -96,9 +96,7 @@ def decode_scrfd(outputs: list[Array], height: int, width: int, threshold: float
         index = np.flatnonzero(scores[:, 0] >= threshold)
         corners, sides = _corners(index // 2, width, stride), boxes[index] * stride
         landmarks = np.tile(corners, 5) + points[index] * stride
-        rows.append(
-            np.column_stack([corners - sides[:, :2], sides[:, :2] + sides[:, 2:], landmarks, scores[index]])
-        )
+        rows.append(np.column_stack([corners - sides[:, :2], sides[:, :2] + sides[:, 2:], landmarks, scores[index]]))
     return np.concatenate(rows)
 
 
@@ -107,9 +105,7 @@ def _anchors(height: int, width: int) -> Array:
     levels = []
     for stride, sizes in zip(STRIDES, ((16, 32), (64, 128), (256, 512)), strict=True):
         index = np.arange(2 * (height // stride) * (width // stride))
-        levels.append(
-            np.column_stack([_corners(index // 2, width, stride) + stride / 2, np.take(sizes, index % 2)])
-        )
+        levels.append(np.column_stack([_corners(index // 2, width, stride) + stride / 2, np.take(sizes, index % 2)]))
     return np.concatenate(levels)
 
 
@@ -147,9 +143,7 @@ class Peer:
         def detect(frame: Array) -> Array:
             height, width = frame.shape[:2]
             padded = planes(height, width)
-            for plane, channel, mean in zip(
-                padded[0, :, :height, :width], cv2.split(frame), self.mean, strict=True
-            ):
+            for plane, channel, mean in zip(padded[0, :, :height, :width], cv2.split(frame), self.mean, strict=True):
                 plane[:] = channel
                 if mean:
                     plane -= mean

@@ -56,9 +56,7 @@ def main() -> None:
         for peer in options.only:
             fastest = min(time for name, time in times.items() if name.startswith(peer))
             column[f"**Against {peer} at its fastest**"] = f"**{fastest / times['milliface']:.2f}x**"
-        column["**Two threads against one**"] = (
-            f"**{times['milliface'] / times['milliface, two threads']:.2f}x**"
-        )
+        column["**Two threads against one**"] = f"**{times['milliface'] / times['milliface, two threads']:.2f}x**"
         columns[size] = column | {"Faces found": str(len(one(rgb)))}
     print(f"Instruction set: {host().name}\n")
     rows = next(iter(columns.values()))

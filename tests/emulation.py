@@ -64,8 +64,7 @@ class ModelledVnni(X86):
             return super().instruction(name, result, first, second)
         halves = np.arange(first.lanes).reshape(2, -1)
         low, high = (
-            X86.instruction(self, name, result, first.shuffle(h), first.like(second).shuffle(h))
-            for h in halves
+            X86.instruction(self, name, result, first.shuffle(h), first.like(second).shuffle(h)) for h in halves
         )
         return low.shuffle(range(2 * low.lanes), high)
 
@@ -98,9 +97,7 @@ def _use_qemu(isa, monkeypatch, folder):
                 program,
             ]
             subprocess.run(link, check=True)
-            return lambda *words: memory.call(
-                ["qemu-aarch64", "-cpu", QEMU_CPUS[isa.name], program], words, folder
-            )
+            return lambda *words: memory.call(["qemu-aarch64", "-cpu", QEMU_CPUS[isa.name], program], words, folder)
 
     for module in (backend, boxes, milli, resize):
         monkeypatch.setattr(module, "Library", Library)

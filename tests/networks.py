@@ -26,9 +26,7 @@ class FloatBuilder:
             "stride": stride,
             "padding": (shape[1] // 2, shape[2] // 2) * 2 if padding is None else padding,
             "relu": activation == "relu",
-            "slope": self.random.uniform(-1.3, 1.3, shape[0]).astype(np.float32)
-            if activation == "prelu"
-            else None,
+            "slope": self.random.uniform(-1.3, 1.3, shape[0]).astype(np.float32) if activation == "prelu" else None,
         }
         return self.append(kind, (source, shortcut), shape[0], **fields)
 
@@ -39,9 +37,7 @@ class FloatBuilder:
         return self.filter(Depthwise, source, (self.channels[source], *size, 1), **options)
 
     def pool(self, source, size, stride, ceil_mode):
-        return self.append(
-            MaxPool, [source], self.channels[source], size=size, stride=stride, ceil_mode=ceil_mode
-        )
+        return self.append(MaxPool, [source], self.channels[source], size=size, stride=stride, ceil_mode=ceil_mode)
 
     def add(self, a, b, relu=False, **_):
         return self.append(Add, [a, b], self.channels[a], relu=relu)
@@ -95,9 +91,7 @@ class IntegerBuilder(FloatBuilder):
                 random.choice([1, 200, 32767], out),
                 0,
             )
-        negative = np.array(
-            [rescale[0] * random.uniform(-1, 1, out), random.permutation(rescale[1])], np.int16
-        )
+        negative = np.array([rescale[0] * random.uniform(-1, 1, out), random.permutation(rescale[1])], np.int16)
         self.nodes[-1] = replace(
             node,
             weight=weight,
@@ -155,9 +149,7 @@ def pyramid(net):
         net.add(merged, merged, relu=True, zero_point=7),
     ):
         near = net.conv(level, 10, (3, 3))
-        net.conv(
-            net.concat(net.conv(level, 70), near, net.conv(near, 5, (3, 3))), 32, activation=None, bits=16
-        )
+        net.conv(net.concat(net.conv(level, 70), near, net.conv(near, 5, (3, 3))), 32, activation=None, bits=16)
     return net.graph(size_multiple=8, mean=(104, 117, 123))
 
 
@@ -166,9 +158,7 @@ def cascade_stage(net):
     layer = {"padding": (0, 0, 0, 0), "activation": "prelu", "zero_point": 90}
     first = net.conv(IMAGE, 28, (3, 3), **layer)
     second = net.pool(net.conv(net.pool(first, 3, 2, True), 48, (3, 3), **layer), 3, 2, True)
-    net.conv(
-        net.conv(net.conv(second, 64, (2, 2), **layer), 128, (3, 3), **layer), 16, activation=None, bits=16
-    )
+    net.conv(net.conv(net.conv(second, 64, (2, 2), **layer), 128, (3, 3), **layer), 16, activation=None, bits=16)
     net.pool(first, 2, 2, True)
     net.pool(first, 3, 1, False)
     return net.graph(mean=(127.5,) * 3)

@@ -8,9 +8,7 @@ from milliface.boxes import FACE, LEVEL_SHIFT, LOGIT_SHIFT, suppress
 
 def as_faces(boxes, logits, levels=0):
     faces = np.zeros(len(boxes), FACE)
-    faces["rank"] = (
-        np.array(logits, np.int64) << LOGIT_SHIFT | np.array(levels) << LEVEL_SHIFT | np.arange(len(boxes))
-    )
+    faces["rank"] = np.array(logits, np.int64) << LOGIT_SHIFT | np.array(levels) << LEVEL_SHIFT | np.arange(len(boxes))
     faces["points"][:, :2] = np.reshape(boxes, (-1, 2, 2))
     return faces
 
@@ -26,8 +24,7 @@ def test_equals_opencvs_suppression(count, side, overlap, seed):
     )
     faces = as_faces(np.c_[corners, corners + sizes], logits)
     assert (
-        suppress([faces[: count // 3], faces[count // 3 :]], overlap, side).tobytes()
-        == faces[list(expected)].tobytes()
+        suppress([faces[: count // 3], faces[count // 3 :]], overlap, side).tobytes() == faces[list(expected)].tobytes()
     )
 
 

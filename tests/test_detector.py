@@ -20,9 +20,7 @@ LANDMARKS = [[203, 104], [247, 104], [225, 128], [204, 143], [243, 144]]
 
 
 def scaled(image, scale):
-    return cv2.resize(
-        image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
-    )
+    return cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
 
 
 @pytest.mark.parametrize(
@@ -151,9 +149,7 @@ def test_pickling_keeps_the_settings(astronaut):
 def test_after_a_fork(model, astronaut):
     detector = Detector(model, threads=2)
     expected = detector(astronaut)
-    child = multiprocessing.get_context("fork").Process(
-        target=lambda: sys.exit(detector(astronaut) != expected)
-    )
+    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(detector(astronaut) != expected))
     child.start()
     child.join(60)
     child.kill()
@@ -215,7 +211,5 @@ def test_the_core_needs_no_extra():
         assert main(["detect", sys.argv[1]]) == 0
         assert main(["detect", sys.argv[1], "--model", "milli-float"]) == 1
     """
-    result = subprocess.run(
-        [sys.executable, "-c", script, ASTRONAUT], capture_output=True, text=True, check=True
-    )
+    result = subprocess.run([sys.executable, "-c", script, ASTRONAUT], capture_output=True, text=True, check=True)
     assert result.stderr == 'the onnx back end needs onnx: pip install ".[export]"\n'

@@ -1,3 +1,3 @@
-from milliface.cli import main
+from milliface.cli import program
 
-raise SystemExit(main())
+raise SystemExit(program())

@@ -33,13 +33,13 @@ def suppress(batches: Sequence[Array], overlap: int, longest_side: int) -> Array
     A box hides another if their IoU is above `overlap` / 256. One from a coarser pass also hides what a finer
     pass took for a face among its features: a box that lies over 3/4 inside it and has over 1/64 of its area.
     """
-    faces = np.frombuffer(b"".join(batches), FACE)  # NumPy's own concatenate is slow on records.
+    faces = np.frombuffer(
+        b"".join(batch.tobytes() for batch in batches), FACE
+    )  # NumPy's own concatenate is slow on records.
     kept, work = np.empty(len(faces), FACE), np.empty(4 * len(faces) + _GRID**2, np.int64)
     cell_bits = max(((longest_side << SUBPIXEL_BITS) // _GRID).bit_length(), _SMALLEST_CELL_BITS)
     side = (longest_side << SUBPIXEL_BITS >> cell_bits) + 1
-    return kept[
-        : _function()(address(faces), len(faces), overlap, cell_bits, side, address(work), address(kept))
-    ]
+    return kept[: _function()(address(faces), len(faces), overlap, cell_bits, side, address(work), address(kept))]
 
 
 @cache
@@ -120,11 +120,7 @@ def emit_suppress(module: Any) -> None:
                 other.set(links.load(I64, 8 * other))
         with code.when(clear.differs(0)), code.loop(0, coarse_total) as index:
             larger = coarse.load(I64, 8 * index)
-            clear.set(
-                ((_level(larger) > _level(face)) & _is_part(box, _corners(larger))).select(
-                    code.value(0), clear
-                )
-            )
+            clear.set(((_level(larger) > _level(face)) & _is_part(box, _corners(larger))).select(code.value(0), clear))
         with code.when(clear.differs(0)):
             coarse.store(face, 8 * coarse_total)
             coarse_total.set(coarse_total + _level(face).min(1))

@@ -64,9 +64,7 @@ class Detector:
             "device": device,
         }
         self.model = model if isinstance(model, Model) else open_model(model)
-        self._family = FAMILIES[self.model.family](
-            self.model, partial(open_backend, name=backend, device=device)
-        )
+        self._family = FAMILIES[self.model.family](self.model, partial(open_backend, name=backend, device=device))
         self._threshold = self._family.threshold if threshold is None else float(threshold)
         self._floor, self._min_face = _least_logit(self._threshold), min_face
         self._threads = int(threads or available_cpus())

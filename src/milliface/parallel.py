@@ -24,15 +24,11 @@ def cpu_quotas(membership: Path, root: Path) -> Iterator[int]:
         _, controllers, name = line.split(":", 2)
         if controllers and "cpu" not in controllers.split(","):
             continue
-        mount, files = (
-            (root / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]) if controllers else (root, ["cpu.max"])
-        )
+        mount, files = (root / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]) if controllers else (root, ["cpu.max"])
         group = Path(name.lstrip("/"))
         for folder in (group, *group.parents):
             with suppress(OSError, ValueError):  # No such group here, or no limit on it.
-                quota, period = map(
-                    int, " ".join((mount / folder / file).read_text() for file in files).split()
-                )
+                quota, period = map(int, " ".join((mount / folder / file).read_text() for file in files).split())
                 if quota > 0:
                     yield math.ceil(quota / period)
 

@@ -79,10 +79,7 @@ def emit_resize(module: Any) -> None:
         box = _Box(y, height_in, height)
         before.set(0)
         with code.loop(box.first, box.end, 2) as upper:
-            rows = [
-                (source + (upper + side).min(height_in - 1) * stride, weight(box, upper + side))
-                for side in (0, 1)
-            ]
+            rows = [(source + (upper + side).min(height_in - 1) * stride, weight(box, upper + side)) for side in (0, 1)]
             keep = upper.equals(box.first).select(code.value(0), -1)
             _add_rows(code, sums, keep, rows, 3 * width_in)
         for fixed in range(1, _MOST_UNROLLED + 1):
@@ -117,9 +114,7 @@ def _emit_row(code: Code, sums: Value, table: Value, target: Value, width: Value
 
 def _add_rows(code: Code, sums: Value, keep: Value, rows: list[tuple[Value, Value]], count: Value) -> None:
     """sums = (sums & keep) + the weighted rows, in uint16."""
-    factors = {
-        size: [value.cast(I16).splat(size) for value in (keep, *(w for _, w in rows))] for size in (32, 1)
-    }
+    factors = {size: [value.cast(I16).splat(size) for value in (keep, *(w for _, w in rows))] for size in (32, 1)}
     for at, size in code.tiles(0, count, factors):
         mask, *weights = factors[size]
         total = sums.load(mask.type, 2 * at) & mask

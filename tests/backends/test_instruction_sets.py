@@ -73,9 +73,7 @@ def test_the_networks_exercise_their_whole_range(name):
 
 
 @pytest.mark.skipif(not shutil.which("x86_64-linux-gnu-objdump"), reason="needs binutils")
-@pytest.mark.parametrize(
-    ("name", "expected"), [("avx-vnni", "{vex} vpdpbusd %ymm"), ("avx512-vnni", "vpdpbusd %zmm")]
-)
+@pytest.mark.parametrize(("name", "expected"), [("avx-vnni", "{vex} vpdpbusd %ymm"), ("avx512-vnni", "vpdpbusd %zmm")])
 def test_vnni_compiles_to_its_own_instructions(name, expected, tmp_path):
     isa = INSTRUCTION_SETS[name]
     for graph in (open_model("milli").graphs["network"], integer_network("pyramid")):

@@ -51,10 +51,7 @@ def test_no_candidate_is_lost_when_the_list_overflows(monkeypatch):
 
 
 def test_working_memory_does_not_grow_with_height(native):
-    sizes = {
-        native.program.plan(height, 4096, 1, whole_outputs=False).arena_bytes
-        for height in (2160, 9000, 60000)
-    }
+    sizes = {native.program.plan(height, 4096, 1, whole_outputs=False).arena_bytes for height in (2160, 9000, 60000)}
     assert len(sizes) == 1
     assert sizes.pop() < 8e6
 

@@ -57,9 +57,7 @@ def one_value(graph, node, tensors, y, x, channel):
     side = node.negative_rescale if total < 0 and node.negative_rescale is not None else node.rescale
     narrowed = saturated(total >> int(side[1, channel]))
     if node.shortcut:
-        narrowed = saturated(
-            narrowed + int(node.shortcut_weight[channel]) * int(tensors[node.shortcut][y, x, channel])
-        )
+        narrowed = saturated(narrowed + int(node.shortcut_weight[channel]) * int(tensors[node.shortcut][y, x, channel]))
     result = ((narrowed * int(side[0, channel]) + 2**14) >> 15) + own.zero_point
     return result if own.bits == 16 else max(own.zero_point if node.relu else 0, min(255, result))
 
@@ -77,7 +75,5 @@ def test_the_checkpoint_and_the_bundled_float_model_equal_pytorchs_export(data, 
     session = onnxruntime.InferenceSession(data / "weights/milli.onnx")
     expected = session.run(None, {"input": astronaut.transpose(2, 0, 1)[None] / np.float32(255)})
     for model in (import_model(str(data / "weights/milli.safetensors")), open_model("milli-float")):
-        for got, wanted in zip(
-            ReferenceBackend(model.graphs["network"]).run(astronaut), expected, strict=True
-        ):
+        for got, wanted in zip(ReferenceBackend(model.graphs["network"]).run(astronaut), expected, strict=True):
             np.testing.assert_allclose(got, wanted[0].transpose(1, 2, 0), atol=2e-4)

@@ -33,11 +33,7 @@ def test_the_table(cli):
 def test_coco(cli, tmp_path):
     assert cli("detect", ASTRONAUT, ASTRONAUT, "-o", tmp_path / "faces.json") == (0, "", "")
     coco = json.loads((tmp_path / "faces.json").read_text())
-    assert (
-        [image["id"] for image in coco["images"]]
-        == [face["image_id"] for face in coco["annotations"]]
-        == [1, 2]
-    )
+    assert [image["id"] for image in coco["images"]] == [face["image_id"] for face in coco["annotations"]] == [1, 2]
     x, y, width, height = coco["annotations"][0]["bbox"]
     assert iou([x, y, x + width, y + height], FACE) > 0.85
 
@@ -74,9 +70,7 @@ def test_a_file_that_is_no_model_gets_one_line(cli, command):
     assert errors.startswith(f"{ASTRONAUT}: not a milliface model file")
 
 
-@pytest.mark.parametrize(
-    "arguments", [(), ("detect",), ("detect", ASTRONAUT, "--threshold", 7), ("evaluate", "x")]
-)
+@pytest.mark.parametrize("arguments", [(), ("detect",), ("detect", ASTRONAUT, "--threshold", 7), ("evaluate", "x")])
 def test_a_wrong_call_exits_with_2(cli, arguments):
     assert cli(*arguments)[:2] == (2, "")
 
@@ -103,6 +97,5 @@ def test_import(cli, data, tmp_path):
 def test_importing_other_weights_says_what_is_missing(cli, tmp_path):
     safetensors.numpy.save_file({"other": np.zeros(3)}, tmp_path / "w")
     assert (
-        "not a milli checkpoint: it has no tensor 'stem.pw'"
-        in cli("import", tmp_path / "w", "-o", tmp_path / "m")[2]
+        "not a milli checkpoint: it has no tensor 'stem.pw'" in cli("import", tmp_path / "w", "-o", tmp_path / "m")[2]
     )

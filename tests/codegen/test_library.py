@@ -33,9 +33,7 @@ def test_code_is_compiled_once_for_each_identity(triple):
     assert triple.generated == 2
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda b: b"", lambda b: b[:-40], lambda b: b[:100] + b"\xcc" * 9 + b[109:]]
-)
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-40], lambda b: b[:100] + b"\xcc" * 9 + b[109:]])
 def test_a_damaged_entry_is_replaced(triple, tmp_path, damage):
     triple()
     (entry,) = (tmp_path / "cache").iterdir()

@@ -23,9 +23,7 @@ def test_any_graph_stays_close_to_float(name, astronaut):
     integer = quantize_graph(graph, [astronaut[y : y + 64, x : x + 64] for y in corners for x in corners])
     check(integer)
     image = cv2.resize(astronaut, (128, 128), interpolation=cv2.INTER_AREA)
-    outputs = zip(
-        graph.outputs, ReferenceBackend(integer).run(image), ReferenceBackend(graph).run(image), strict=True
-    )
+    outputs = zip(graph.outputs, ReferenceBackend(integer).run(image), ReferenceBackend(graph).run(image), strict=True)
     for output, got, wanted in outputs:
         error = integer.encodings[output].decode(got) - wanted
         assert np.sqrt((error**2).mean()) < 0.06 * wanted.std(), output
@@ -34,9 +32,7 @@ def test_any_graph_stays_close_to_float(name, astronaut):
 @given(st.integers(0, 999))
 def test_rounding_keeps_the_budget_and_beats_rounding_to_nearest(seed):
     random, lanes = np.random.default_rng(seed), np.arange(32) // 8
-    inputs = random.normal(size=(500, 12)) @ random.normal(size=(12, 32)) + 0.3 * random.normal(
-        size=(500, 32)
-    )
+    inputs = random.normal(size=(500, 12)) @ random.normal(size=(12, 32)) + 0.3 * random.normal(size=(500, 32))
     weights, covariance = random.normal(size=(20, 32)), np.cov(inputs.T)
     steps = fitting_steps(weights, lanes)[:, None] * [1, 0.8, 0.1]
     integers, best = round_weights(weights, covariance[None], lanes, steps)
@@ -65,9 +61,7 @@ def test_the_command_makes_a_model_that_detects(cli, tmp_path):
     assert (status, errors) == (0, "")
     assert_on_the_fast_path(open_model(tmp_path / "m"))
     got, wanted = Detector(tmp_path / "m")(ASTRONAUT), Detector("milli-float")(ASTRONAUT)
-    assert (
-        len(got) == 1 and iou(got.boxes[0], wanted.boxes[0]) > 0.9 and abs(got.scores - wanted.scores) < 0.05
-    )
+    assert len(got) == 1 and iou(got.boxes[0], wanted.boxes[0]) > 0.9 and abs(got.scores - wanted.scores) < 0.05
 
 
 def test_the_command_refuses_what_cannot_work(cli, tmp_path):

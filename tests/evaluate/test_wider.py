@@ -23,9 +23,7 @@ def protocol(predictions, labels, subset):
             overlaps = iou(corners, [x, y, x + width + 1, y + height + 1])
             face = overlaps.argmax() if overlaps.max() >= 0.5 else None
             if face is None or truth.counted[subset, face]:
-                outcomes.append(
-                    ((score - scores.min()) / np.ptp(scores), face is not None and face not in taken)
-                )
+                outcomes.append(((score - scores.min()) / np.ptp(scores), face is not None and face not in taken))
             taken.add(face)
     faces, points = max(sum(truth.counted[subset].sum() for truth in labels.values()), 1), [(0, 0)]
     for step in range(1, 1001):
@@ -60,14 +58,10 @@ def wider(tmp_path):
     boxes = np.array([[*FACE[:2], *(FACE[2:] - FACE[:2])], [400, 400, 20, 20]])
     (tmp_path / "ground_truth").mkdir()
     listing = {"event_list": cells("0--Space"), "file_list": cells(cells("one", "two"))}
-    savemat(
-        tmp_path / "ground_truth/wider_face_val.mat", listing | {"face_bbx_list": cells(cells(boxes, boxes))}
-    )
+    savemat(tmp_path / "ground_truth/wider_face_val.mat", listing | {"face_bbx_list": cells(cells(boxes, boxes))})
     for subset in SUBSETS:
         counted = np.array([[1], [2]] if subset == "hard" else [[1]])
-        savemat(
-            tmp_path / f"ground_truth/wider_{subset}_val.mat", {"gt_list": cells(cells(counted, counted))}
-        )
+        savemat(tmp_path / f"ground_truth/wider_{subset}_val.mat", {"gt_list": cells(cells(counted, counted))})
     (tmp_path / "WIDER_val/images/0--Space").mkdir(parents=True)
     for name in ("one", "two"):
         shutil.copy(ASTRONAUT, tmp_path / f"WIDER_val/images/0--Space/{name}.jpg")
@@ -80,9 +74,7 @@ def scores(output):
 
 def test_a_model_and_its_saved_predictions_score_the_same(cli, wider):
     command = ("evaluate", "wider", wider, "--format", "jsonl")
-    status, output, _ = cli(
-        *command, "--size", 320, "--save", wider / "$found$", "--plot", wider / "curves.png"
-    )
+    status, output, _ = cli(*command, "--size", 320, "--save", wider / "$found$", "--plot", wider / "curves.png")
     assert (status, scores(output)) == (0, [100, 100, 50])
     assert Image.open(wider / "curves.png").width > 1000
     assert scores(cli(*command, "--predictions", wider / "$found$")[1]) == [100, 100, 50]

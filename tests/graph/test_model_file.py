@@ -47,9 +47,7 @@ def test_graphs_survive_a_round_trip(make, tmp_path):
 def test_format_1_still_opens():
     model = load_model(STORED)
     image = (np.arange(24 * 24 * 3) ** 2 % 251).astype(np.uint8).reshape(24, 24, 3)
-    sums = {
-        name: [int(o.sum()) for o in NativeBackend(graph).run(image)] for name, graph in model.graphs.items()
-    }
+    sums = {name: [int(o.sum()) for o in NativeBackend(graph).run(image)] for name, graph in model.graphs.items()}
     assert sums == json.loads(model.provenance["output sums"])
 
 

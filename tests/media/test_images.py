@@ -60,11 +60,7 @@ def test_colour_modes(photo, mode, kind):
 )
 def test_grey_modes(photo, mode, kind):
     grey = photo[..., 1]
-    image = (
-        Image.fromarray(grey.astype(np.uint16) * 257)
-        if mode == "I;16"
-        else Image.fromarray(grey).convert(mode)
-    )
+    image = Image.fromarray(grey.astype(np.uint16) * 257) if mode == "I;16" else Image.fromarray(grey).convert(mode)
     assert difference(read_image(encoded(image, kind)), np.dstack([grey] * 3)) < 4
 
 

@@ -59,7 +59,7 @@ def to_onnx(graph: Graph) -> onnx.ModelProto:
     for name in graph.outputs:
         writer.nodes.append(helper.make_node("Transpose", [names[name]], [name], perm=[0, 2, 3, 1]))
         shape = ["batch", None, None, graph.channels[name]]
-        outputs.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))  # type: ignore[arg-type]
+        outputs.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
     image = helper.make_tensor_value_info(IMAGE, onnx.TensorProto.UINT8, ["batch", "height", "width", 3])
     return helper.make_model(
         helper.make_graph(writer.nodes, "milliface", [image], outputs, writer.constants),
@@ -99,9 +99,7 @@ class _Writer:
         assert isinstance(node, Filter | Add)
         if isinstance(node, Filter):
             group = len(node.weight) if isinstance(node, Depthwise) else 1
-            result = self.add(
-                "Conv", result, node.weight.transpose(0, 3, 1, 2), node.bias, group=group, **window
-            )
+            result = self.add("Conv", result, node.weight.transpose(0, 3, 1, 2), node.bias, group=group, **window)
             if node.slope is not None:
                 result = self.add("PRelu", result, node.slope[:, None, None])
         if len(inputs) > 1:

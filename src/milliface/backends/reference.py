@@ -53,7 +53,7 @@ def windows(node: Node, source: Array, fill: float) -> list[Array]:
     return [source[y::stride, x::stride][:height, :width] for y in range(rows) for x in range(columns)]
 
 
-def _weighted_sum(node: Filter, source: Array, fill: int, dtype: type) -> Array:
+def _weighted_sum(node: Filter, source: Array, fill: int, dtype: type[np.number]) -> Array:
     weight, taps = node.weight.astype(dtype).reshape(len(node.weight), -1), windows(node, source, fill)
     if isinstance(node, Conv):
         patches = np.concatenate(taps, axis=-1, dtype=dtype)
@@ -87,4 +87,4 @@ def _integer_sum(node: Filter | Add, inputs: list[Array], encodings: Mapping[str
     else:
         total = inputs[0].astype(np.int32) + inputs[1] - sum(zero_points)
     low, high = own.limits
-    return np.clip(total + own.zero_point, own.zero_point if node.relu else low, high).astype(own.dtype)
+    return np.asarray(np.clip(total + own.zero_point, own.zero_point if node.relu else low, high), own.dtype)

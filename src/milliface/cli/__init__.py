@@ -1,6 +1,7 @@
 """The command line. Each command is a module with `add_arguments` and `run`, imported only when it is used."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -18,6 +19,14 @@ COMMANDS = {
     "quantize": ("quantize", "make an int8 model from a float one"),
     "evaluate": ("evaluate", "measure accuracy on a benchmark"),
 }
+
+
+def program() -> int:
+    """`main` as a whole process. Searching the imported modules for garbage would take a sixth of a short run."""
+    gc.set_threshold(50_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -44,9 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _parser(chosen: Sequence[str]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "milliface", description="Face detection in milliseconds and milliwatts."
-    )
+    parser = argparse.ArgumentParser("milliface", description="Face detection in milliseconds and milliwatts.")
     parser.add_argument("--version", action="version", version=f"milliface {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, (module_name, summary) in COMMANDS.items():

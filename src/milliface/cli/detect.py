@@ -21,9 +21,7 @@ FORMAT_OF_SUFFIX = {".jsonl": "jsonl", ".csv": "csv", ".json": "coco"}
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="a photo, or a folder of them")
-    parser.add_argument(
-        "--format", choices=FORMATS, help="default: table, or what the name of the output implies"
-    )
+    parser.add_argument("--format", choices=FORMATS, help="default: table, or what the name of the output implies")
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
     add_detector_arguments(parser)
 
@@ -38,13 +36,9 @@ def run(options: argparse.Namespace) -> int:
     if output:
         check_output(output, [*photos, Path(options.model or "")])
         if output.suffix.lower() in PHOTO_SUFFIXES:
-            raise UsageError(
-                f"{output}: the output is text, not a picture; name it .csv, .jsonl, .json or .txt"
-            )
+            raise UsageError(f"{output}: the output is text, not a picture; name it .csv, .jsonl, .json or .txt")
     write = FORMATS[options.format or FORMAT_OF_SUFFIX.get(output.suffix.lower() if output else "", "table")]
-    results = _detect(
-        make_detector(options), photos, skipped, show_progress=bool(output) or not sys.stdout.isatty()
-    )
+    results = _detect(make_detector(options), photos, skipped, show_progress=bool(output) or not sys.stdout.isatty())
     if output:
         with (
             written_whole(output) as draft,
@@ -56,9 +50,7 @@ def run(options: argparse.Namespace) -> int:
     return skipped.status
 
 
-def _detect(
-    detector: Detector, photos: list[Path], skipped: Skipped, show_progress: bool
-) -> Iterator[Result]:
+def _detect(detector: Detector, photos: list[Path], skipped: Skipped, show_progress: bool) -> Iterator[Result]:
     alone = len(photos) == 1
 
     def one(path: Path) -> Result | ImageError:
@@ -66,9 +58,7 @@ def _detect(
             pixels = read_image(path)
         except ImageError as error:
             return error
-        return Result(
-            str(path), pixels.shape[1], len(pixels), detector.find(pixels, threads=None if alone else 1)
-        )
+        return Result(str(path), pixels.shape[1], len(pixels), detector.find(pixels, threads=None if alone else 1))
 
     outcomes = ordered_map(one, photos, 1 if alone else detector.threads)
     for outcome in progress(outcomes, "photos", len(photos)) if show_progress else outcomes:

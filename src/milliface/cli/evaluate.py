@@ -21,19 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     wider = parser.add_subparsers(required=True, metavar="BENCHMARK").add_parser(
         "wider", help=summary, description=summary
     )
-    wider.add_argument(
-        "data", type=Path, help="a folder that holds WIDER_val/ and ground_truth/, at any depth"
-    )
-    wider.add_argument(
-        "--size", type=positive, help="resize each photo's long side to this (default: full size)"
-    )
+    wider.add_argument("data", type=Path, help="a folder that holds WIDER_val/ and ground_truth/, at any depth")
+    wider.add_argument("--size", type=positive, help="resize each photo's long side to this (default: full size)")
     wider.add_argument("--predictions", type=Path, metavar="DIR", help="score these files, and run no model")
-    wider.add_argument(
-        "--save", type=Path, metavar="DIR", help="write the predictions in the official format"
-    )
-    wider.add_argument(
-        "--plot", type=Path, metavar="FILE", help="draw precision against recall: .png, .svg or .pdf"
-    )
+    wider.add_argument("--save", type=Path, metavar="DIR", help="write the predictions in the official format")
+    wider.add_argument("--plot", type=Path, metavar="FILE", help="draw precision against recall: .png, .svg or .pdf")
     wider.add_argument("--every", type=positive, default=1, metavar="N", help="use only every Nth photo")
     wider.add_argument("--format", choices=("table", "jsonl"), default="table")
     add_detector_arguments(wider, THRESHOLD)
@@ -41,9 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     if options.predictions and (options.model or options.size or options.save or options.min_face):
-        raise UsageError(
-            "--predictions runs no model, so it does not go with --model, --size, --min-face or --save"
-        )
+        raise UsageError("--predictions runs no model, so it does not go with --model, --size, --min-face or --save")
     if options.plot:
         from milliface.evaluate.plots import check_plot_path, plot_precision_recall
 
@@ -52,9 +42,7 @@ def run(options: argparse.Namespace) -> int:
     if options.predictions:
         name, predictions = str(options.predictions), read_predictions(options.predictions, labels)
         if missing := len(labels) - len(predictions):
-            complain(
-                f"{name}: no file for {missing:,} of {len(labels):,} photos", "their faces count as missed"
-            )
+            complain(f"{name}: no file for {missing:,} of {len(labels):,} photos", "their faces count as missed")
     else:
         name, predictions = options.model or "milli", _run_model(options, labels)
         labels = {photo: labels[photo] for photo in predictions}
@@ -76,9 +64,7 @@ def _run_model(options: argparse.Namespace, labels: Mapping[str, Labels]) -> Pre
     if not photos:
         raise DataError(f"{options.data}: no WIDER validation photos under it; add WIDER_val/")
     if len(photos) < len(labels):
-        complain(
-            f"{options.data}: has only {len(photos):,} of {len(labels):,} photos", "the scores are for those"
-        )
+        complain(f"{options.data}: has only {len(photos):,} of {len(labels):,} photos", "the scores are for those")
     predictions = predict(make_detector(options), photos, options.size)
     if options.save:
         write_predictions(predictions, labels, options.save)

@@ -27,20 +27,14 @@ class Result:
             faces.scores.astype(float).round(4).tolist(),
             faces.landmarks.tolist(),
         )
-        return [
-            {"box": box, "score": score, "landmarks": points}
-            for box, score, points in zip(*columns, strict=True)
-        ]
+        return [{"box": box, "score": score, "landmarks": points} for box, score, points in zip(*columns, strict=True)]
 
 
 def write_table(results: Iterable[Result], file: TextIO) -> None:
     for number, result in enumerate(results):
         if not number:
             file.write(f"{'score':>5} {'x1':>6} {'y1':>6} {'x2':>6} {'y2':>6}  source\n")
-        rows = [
-            "{:5.2f} {:6.0f} {:6.0f} {:6.0f} {:6.0f}".format(f["score"], *f["box"])
-            for f in result.described()
-        ]
+        rows = ["{:5.2f} {:6.0f} {:6.0f} {:6.0f} {:6.0f}".format(f["score"], *f["box"]) for f in result.described()]
         source = printable(result.source)
         file.write("".join(f"{row:33}  {source}\n" for row in rows or ["no faces"]))
 
@@ -58,10 +52,7 @@ def write_csv(results: Iterable[Result], file: TextIO) -> None:
     for result in results:
         # Spreadsheets run a cell that starts like a formula. With ./ in front it is text, and the same path.
         source = f"./{result.source}" if result.source.startswith(tuple("=+-@\t\r\n ")) else result.source
-        rows = [
-            [f["score"], *f["box"], *(v for point in f["landmarks"] for v in point)]
-            for f in result.described()
-        ]
+        rows = [[f["score"], *f["box"], *(v for point in f["landmarks"] for v in point)] for f in result.described()]
         writer.writerows([source, result.width, result.height, *row] for row in rows or [[""] * len(columns)])
 
 
@@ -69,9 +60,7 @@ def write_coco(results: Iterable[Result], file: TextIO) -> None:
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
     for number, result in enumerate(results, 1):
-        images.append(
-            {"id": number, "file_name": result.source, "width": result.width, "height": result.height}
-        )
+        images.append({"id": number, "file_name": result.source, "width": result.width, "height": result.height})
         for face in result.described():
             x1, y1, x2, y2 = face["box"]
             annotations.append(

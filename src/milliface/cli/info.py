@@ -49,8 +49,4 @@ def _print_layers(graph: Graph) -> None:
     for node in graph.nodes:
         window = "{}x{}/{}".format(*node.window[:3])
         output = "{2}x{1}x{0}".format(graph.channels[node.name], *sizes[node.name])
-        print(
-            printable(
-                f"{node.name:16} {type(node).__name__:10} {window:7} {output:>11}  {', '.join(node.inputs)}"
-            )
-        )
+        print(printable(f"{node.name:16} {type(node).__name__:10} {window:7} {output:>11}  {', '.join(node.inputs)}"))

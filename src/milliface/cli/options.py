@@ -23,13 +23,9 @@ def add_detector_arguments(parser: argparse.ArgumentParser, threshold: float | N
     group.add_argument(
         "--threshold", type=float, default=threshold, help=f"the least score (default: {threshold or 0.5})"
     )
-    group.add_argument(
-        "--min-face", type=float, metavar="PIXELS", help="the smallest face wanted; larger is faster"
-    )
+    group.add_argument("--min-face", type=float, metavar="PIXELS", help="the smallest face wanted; larger is faster")
     group.add_argument("--threads", type=positive, help="cores to use (default: all)")
-    group.add_argument(
-        "--backend", choices=BACKENDS, default="auto", help="default: native for int8, else onnx"
-    )
+    group.add_argument("--backend", choices=BACKENDS, default="auto", help="default: native for int8, else onnx")
     group.add_argument("--device", help="default: cpu")
 
 

@@ -25,9 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL", help="the file to write")
     parser.add_argument("--crops", type=positive, default=512, help="how many to calibrate on (default: 512)")
-    parser.add_argument(
-        "--seed", type=positive, default=1, help="for the choice of photos and crops (default: 1)"
-    )
+    parser.add_argument("--seed", type=positive, default=1, help="for the choice of photos and crops (default: 1)")
 
 
 def run(options: argparse.Namespace) -> int:

@@ -102,14 +102,10 @@ class Value:
         """Pick lanes. Those of `other` are numbered after this vector's."""
         order = [int(index) for index in indices]
         second = self if other is None else other
-        return self.code.emit(
-            "shuffle_vector", self.raw, second.raw, ir.Constant(vector(I32, len(order)), order)
-        )
+        return self.code.emit("shuffle_vector", self.raw, second.raw, ir.Constant(vector(I32, len(order)), order))
 
     def splat(self, lanes: int) -> Value:
-        single = self.code.emit(
-            "insert_element", ir.Constant(vector(self.type, lanes), None), self.raw, I32(0)
-        )
+        single = self.code.emit("insert_element", ir.Constant(vector(self.type, lanes), None), self.raw, I32(0))
         return single.shuffle([0] * lanes)
 
     def pointer(self, offset: Operand = 0) -> Any:
@@ -238,12 +234,7 @@ class Code:
     @contextmanager
     def loop(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
         """`for index in range(start, stop, step)`."""
-        if (
-            isinstance(start, int)
-            and isinstance(stop, int)
-            and isinstance(step, int)
-            and 0 < stop - start <= step
-        ):
+        if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int) and 0 < stop - start <= step:
             yield self.constant(start)
             return
         index, limit = self.variable(start), Value(self, self.value(stop).raw)

@@ -135,9 +135,7 @@ class X86(InstructionSet):
     def vpdpbusd(self, sums: Value, activations: Value, weights: Value) -> Value:
         if binding.llvm_version_info < (22,):
             activations, weights = activations.view(I32), weights.view(I32)
-        return sums.code.intrinsic(
-            f"x86.avx512.vpdpbusd.{32 * sums.lanes}", sums.type, sums, activations, weights
-        )
+        return sums.code.intrinsic(f"x86.avx512.vpdpbusd.{32 * sums.lanes}", sums.type, sums, activations, weights)
 
     def gather_taps(self, taps: Sequence[Value], half: int) -> Value:
         first, second = taps

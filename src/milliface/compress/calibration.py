@@ -22,10 +22,10 @@ MOST_ENLARGEMENT = 1.5
 def calibration_crops(
     model: Model, photos: Sequence[Path], count: int, on_error: Callable[[ImageError], None], seed: int = 0
 ) -> list[Pixels]:
-    """About `count` crops: one each from that many photos, or several from each if there are fewer."""
+    """`count` crops: one each from that many photos, or several from each if there are fewer."""
     random, detector = np.random.default_rng(seed), Detector(model, backend="reference")
     chosen, crops, any_faces = random.permutation(len(photos))[:count], [], False
-    for index in progress(chosen, "photos"):
+    for turn, index in enumerate(progress(chosen, "photos")):
         try:
             photo = read_image(photos[index])
         except ImageError as error:
@@ -34,7 +34,7 @@ def calibration_crops(
         searched = _scaled(photo, min(SEARCH_SIDE / max(photo.shape), 1))
         boxes = detector.find(searched, size=(photo.shape[0], photo.shape[1])).boxes
         any_faces |= len(boxes) > 0
-        crops += [_crop(photo, boxes, random) for _ in range(count // len(chosen))]
+        crops += [_crop(photo, boxes, random) for _ in range(turn, count, len(chosen))]
     if not any_faces:
         raise DataError("no faces in the calibration photos; give photos like those that the model will see")
     return crops

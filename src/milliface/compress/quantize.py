@@ -39,9 +39,7 @@ def quantize(model: Model, crops: Sequence[Pixels]) -> Model:
     if model.is_integer:
         raise UsageError("the model is already int8; quantize the float model that it came from")
     graphs = {name: quantize_graph(graph, crops) for name, graph in model.graphs.items()}
-    return Model(
-        model.family, graphs, {**model.provenance, "quantization": f"int8, calibrated on {len(crops)} crops"}
-    )
+    return Model(model.family, graphs, {**model.provenance, "quantization": f"int8, calibrated on {len(crops)} crops"})
 
 
 def quantize_graph(graph: Graph, crops: Sequence[Pixels]) -> Graph:
@@ -56,9 +54,7 @@ def quantize_graph(graph: Graph, crops: Sequence[Pixels]) -> Graph:
         )
         nodes.append(node)
         if isinstance(node, Filter):
-            nodes[-1] = _quantize_filter(
-                node, float_inputs, integer_inputs, encodings, origins.get(node.name, 0)
-            )
+            nodes[-1] = _quantize_filter(node, float_inputs, integer_inputs, encodings, origins.get(node.name, 0))
         floats[node.name] = [evaluate(node, inputs, {}) for inputs in float_inputs]
         integers[node.name] = [evaluate(nodes[-1], inputs, encodings) for inputs in integer_inputs]
         for name in set(node.inputs):
@@ -77,9 +73,7 @@ def _quantize_filter(
     """All that follows is in steps of the encodings: of the input's for inputs, of the output's for sums."""
     source, own = encodings[node.inputs[0]], encodings[node.name]
     input_scale = source.scale if isinstance(node, Conv) else source.scale[:, None, None, None]
-    trained = (node.weight * input_scale).reshape(len(node.weight), -1) / own.scale[:, None].astype(
-        np.float64
-    )
+    trained = (node.weight * input_scale).reshape(len(node.weight), -1) / own.scale[:, None].astype(np.float64)
     mean, covariance, target_mean, cross = _moments(node, floats, integers, encodings)
     covariance = covariance + DAMPING * np.eye(trained.shape[1])
     fitted = (np.linalg.inv(covariance) @ (cross + DAMPING * trained)[..., None])[..., 0]
@@ -101,9 +95,7 @@ def _quantize_filter(
         bias=np.rint(bias).clip(-(2**30), 2**30).astype(np.int32),
         slope=None,
         rescale=rescale,
-        negative_rescale=None
-        if node.slope is None
-        else _rescale(node, steps * node.slope, LEAST_MULTIPLIER[8]),
+        negative_rescale=None if node.slope is None else _rescale(node, steps * node.slope, LEAST_MULTIPLIER[8]),
         shortcut_weight=shortcut_weight if node.shortcut else None,
     )
 
@@ -123,13 +115,9 @@ def _moments(
         height, width, _ = target.shape
         at = np.divmod(random.permutation(height * width)[:SAMPLES_A_CROP], width)
         target = (target[at] / encodings[node.name].scale).astype(np.float64)
-        taps = np.stack(
-            [tap[at] for tap in windows(node, stored[0], encodings[node.inputs[0]].zero_point)], 1
-        )
+        taps = np.stack([tap[at] for tap in windows(node, stored[0], encodings[node.inputs[0]].zero_point)], 1)
         inputs = np.ones((sets, len(taps), size + 1))
-        inputs[..., :-1] = (
-            taps.reshape(1, len(taps), -1) if isinstance(node, Conv) else taps.transpose(2, 0, 1)
-        )
+        inputs[..., :-1] = taps.reshape(1, len(taps), -1) if isinstance(node, Conv) else taps.transpose(2, 0, 1)
         square += inputs.swapaxes(1, 2) @ inputs
         cross += (target.T.reshape(sets, -1, len(taps)) @ inputs).reshape(cross.shape)
     square, cross = square / square[0, -1, -1], cross / square[0, -1, -1]
@@ -161,18 +149,14 @@ def _rescale(node: Filter, steps: Array, least: Array | int) -> Array:
     return np.array([np.rint(multiplier * 2**shift).clip(-32767, 32767), shift], np.int16)
 
 
-def _representable(
-    node: Filter, steps: Array, least: int, shortcut_ratio: Array | None
-) -> tuple[Array, Array]:
+def _representable(node: Filter, steps: Array, least: int, shortcut_ratio: Array | None) -> tuple[Array, Array]:
     """Rescales near the (channels, choices) steps, and the shortcut weights that go with them."""
     slope = np.ones((len(steps), 1)) if node.slope is None else np.abs(node.slope)[:, None]
     ratio = np.zeros_like(slope) if shortcut_ratio is None else shortcut_ratio[:, None]
-    smallest = np.maximum(least, ratio * 2**15 / 127)
-    floor = 2.0**-24 if isinstance(node, Conv) else smallest / slope.clip(0.25, 1) / 2**15
-    rescale = _rescale(node, np.maximum(steps, floor).clip(max=0.999 / slope.clip(min=1)), smallest)
+    smallest = np.maximum(least, ratio * 2**15 / 127)  # The shortcut's weight must fit in int8.
+    finest = 2.0**-24 if isinstance(node, Conv) else smallest / slope.clip(0.25, 1) / 2**15
+    rescale = _rescale(node, np.clip(steps, finest, 0.999 / slope.clip(min=1)), smallest)
     weights = np.floor(ratio * 2**15 / rescale[0]).clip(0, 127)
-    exact = np.rint(
-        ratio * 2**15 / weights.clip(min=1)
-    )  # The multiplier that gives the shortcut its true gain.
+    exact = np.rint(ratio * 2**15 / weights.clip(min=1))  # The multiplier that gives the shortcut its true gain.
     rescale[0] = np.where(weights > 0, exact.clip(1, 32767), rescale[0])
     return rescale, weights.astype(np.int8)

@@ -50,10 +50,7 @@ def measure_ranges(graph: Graph, crops: Sequence[Pixels]) -> Ranges:
 def choose_encodings(graph: Graph, ranges: Ranges) -> tuple[dict[str, Encoding], dict[str, Array]]:
     """The encodings, and for some tensors an origin: a value per channel that is subtracted before encoding."""
     origins = {node.name: ranges[node.name][0] for node in graph.nodes if _can_move(graph, node)}
-    spans = {
-        name: (low - origins.get(name, 0), high - origins.get(name, 0))
-        for name, (low, high) in ranges.items()
-    }
+    spans = {name: (low - origins.get(name, 0), high - origins.get(name, 0)) for name, (low, high) in ranges.items()}
     groups = {name: [name] for name in spans}
     for node in graph.nodes:
         if not isinstance(node, Filter | Add):  # It only moves bytes about, so its zero point is its inputs'.
@@ -72,9 +69,7 @@ def choose_encodings(graph: Graph, ranges: Ranges) -> tuple[dict[str, Encoding],
     encodings[IMAGE] = Encoding(np.ones(3, np.float32), round(sum(graph.mean) / 3))
     for node in graph.nodes:
         if isinstance(node, Conv) and not (graph.readers[node.name] or node.relu or node.shortcut):
-            encodings[node.name] = Encoding(
-                np.full(len(node.weight), 2.0**-FRACTION_BITS, np.float32), bits=16
-            )
+            encodings[node.name] = Encoding(np.full(len(node.weight), 2.0**-FRACTION_BITS, np.float32), bits=16)
     return encodings, origins
 
 

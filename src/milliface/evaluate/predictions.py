@@ -25,7 +25,9 @@ def predict(detector: Detector, photos: Mapping[str, Path], long_side: int | Non
     def one(path: Path) -> Array:
         photo = read_image(path)
         faces = detector.find(with_long_side(photo, long_side), size=(len(photo), photo.shape[1]), threads=1)
-        return np.c_[faces.boxes[:, :2], faces.boxes[:, 2:] - faces.boxes[:, :2], faces.scores].astype(float)
+        return np.column_stack([faces.boxes[:, :2], faces.boxes[:, 2:] - faces.boxes[:, :2], faces.scores]).astype(
+            float
+        )
 
     results = progress(ordered_map(one, photos.values(), detector.threads), "photos", len(photos))
     return dict(zip(photos, results, strict=True))
@@ -55,9 +57,7 @@ def _read_file(path: Path) -> Array:
         raise DataError(f"{path}: not UTF-8 text; save it as UTF-8") from error
     lines = [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
     if len(lines) < 2 or not lines[1][1].isdecimal():
-        raise DataError(
-            f"{path}: expected the photo's name on the first line and the number of faces on the second"
-        )
+        raise DataError(f"{path}: expected the photo's name on the first line and the number of faces on the second")
     if int(lines[1][1]) != len(lines) - 2:
         raise DataError(f"{path}: line {lines[1][0]} gives {lines[1][1]} faces, but {len(lines) - 2} follow")
     rows = np.zeros((len(lines) - 2, 5))
@@ -68,7 +68,5 @@ def _read_file(path: Path) -> Array:
         except ValueError:
             row[:] = np.nan
         if not np.isfinite(row).all():
-            raise DataError(
-                f"{path}: line {number} is {line[:60]!r}; expected five numbers, x y width height score"
-            )
+            raise DataError(f"{path}: line {number} is {line[:60]!r}; expected five numbers, x y width height score")
     return rows

@@ -43,13 +43,9 @@ def read_labels(folder: Path) -> dict[str, Labels]:
         from scipy.io import loadmat
     found = min(folder.rglob("wider_easy_val.mat"), default=None)
     if found is None:
-        raise DataError(
-            f"{folder}: no wider_easy_val.mat under it; add ground_truth/ from WIDER's eval_tools"
-        )
+        raise DataError(f"{folder}: no wider_easy_val.mat under it; add ground_truth/ from WIDER's eval_tools")
     try:
-        faces, *subsets = (
-            loadmat(str(found.with_name(f"wider_{kind}_val.mat"))) for kind in ("face", *SUBSETS)
-        )
+        faces, *subsets = (loadmat(str(found.with_name(f"wider_{kind}_val.mat"))) for kind in ("face", *SUBSETS))
         labels = {}
         for index, event in enumerate(faces["event_list"].flat):
             columns = [faces["file_list"], faces["face_bbx_list"], *(subset["gt_list"] for subset in subsets)]
@@ -64,7 +60,7 @@ def read_labels(folder: Path) -> dict[str, Labels]:
 def precision_recall(predictions: Predictions, labels: Mapping[str, Labels]) -> dict[str, Curve]:
     """A photo with no entry in `predictions` counts as one in which nothing was found."""
     found = {name: rows for name, rows in predictions.items() if name in labels and len(rows)}
-    every_score = np.concatenate([rows[:, 4] for rows in found.values()] or [[0]])
+    every_score = np.concatenate([rows[:, 4] for rows in found.values()] or [np.zeros(1)])
     lowest, span = every_score.min(), np.ptp(every_score) or 1
     thresholds = 1 - np.arange(THRESHOLDS, 0, -1) / THRESHOLDS
     proposed, correct = np.zeros((2, len(SUBSETS), THRESHOLDS))
@@ -93,11 +89,9 @@ def _matches(boxes: Array, truth: Array) -> Array:
     """The face that each box overlaps most, or -1. The protocol counts both edges, so sides are one longer."""
     a, b = boxes[:, None], truth[None]
     width, height = (
-        (
-            np.minimum(a[..., i] + a[..., i + 2], b[..., i] + b[..., i + 2])
-            - np.maximum(a[..., i], b[..., i])
-            + 1
-        ).clip(0)
+        (np.minimum(a[..., i] + a[..., i + 2], b[..., i] + b[..., i + 2]) - np.maximum(a[..., i], b[..., i]) + 1).clip(
+            0
+        )
         for i in (0, 1)
     )
     areas = (a[..., 2] + 1) * (a[..., 3] + 1) + (b[..., 2] + 1) * (b[..., 3] + 1)

@@ -30,9 +30,7 @@ def check(graph: Graph) -> None:
         _check_fields(node)
         known.add(node.name)
     outputs = set(graph.outputs)
-    require(
-        0 < len(outputs) == len(graph.outputs) and outputs <= known - {IMAGE}, "its outputs are not layers"
-    )
+    require(0 < len(outputs) == len(graph.outputs) and outputs <= known - {IMAGE}, "its outputs are not layers")
     for node in graph.nodes:
         _check_connections(graph, node)
     values = sum(graph.channels[name] / graph.strides[name] ** 2 for name in known)
@@ -97,9 +95,7 @@ def _check_connections(graph: Graph, node: Node) -> None:
     require(1 <= channels[node.name] <= MAX_CHANNELS, f"must have 1 to {MAX_CHANNELS} channels", node)
     require(graph.readers[node.name] or node.name in graph.outputs, "leads to no output", node)
     require(not isinstance(node, Upsample) or strides[source] % 2 == 0, "upsamples past the image", node)
-    require(
-        IMAGE not in node.inputs[isinstance(node, Conv) :], "reads the image, as only a convolution may", node
-    )
+    require(IMAGE not in node.inputs[isinstance(node, Conv) :], "reads the image, as only a convolution may", node)
     for other in node.inputs[1:]:
         require(strides[other] == strides[node.name], "joins tensors of different strides", node)
         require(
@@ -139,9 +135,7 @@ def _check_integer(graph: Graph, node: Node) -> None:
     if isinstance(node, Filter):
         _check_integer_filter(node)
     elif isinstance(node, Add):
-        require(
-            all(np.array_equal(e.scale, own.scale) for e in inputs), "adds tensors of different scales", node
-        )
+        require(all(np.array_equal(e.scale, own.scale) for e in inputs), "adds tensors of different scales", node)
     else:
         require(
             np.array_equal(np.concatenate([e.scale for e in inputs]), own.scale)

@@ -54,9 +54,7 @@ def save_model(model: Model, path: Path) -> None:
     for key, graph in model.graphs.items():
         check(graph)
         graphs[key] = describe(graph, key) | {
-            "nodes": [
-                {"op": type(node).__name__, **describe(node, f"{key}/{node.name}")} for node in graph.nodes
-            ],
+            "nodes": [{"op": type(node).__name__, **describe(node, f"{key}/{node.name}")} for node in graph.nodes],
             "encodings": {name: describe(e, f"{key}/{name}") for name, e in graph.encodings.items()},
         }
     header = {"version": FORMAT_VERSION, **describe(model, ""), "graphs": graphs}

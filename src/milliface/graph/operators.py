@@ -104,6 +104,4 @@ class Concat(Node):
     """Along the channels."""
 
 
-OPERATORS: dict[str, type[Node]] = {
-    kind.__name__: kind for kind in (Conv, Depthwise, MaxPool, Add, Upsample, Concat)
-}
+OPERATORS: dict[str, type[Node]] = {kind.__name__: kind for kind in (Conv, Depthwise, MaxPool, Add, Upsample, Concat)}

@@ -33,9 +33,7 @@ def read_image(picture: Picture) -> Pixels:
     elif isinstance(picture, bytes | bytearray | memoryview):
         name = "the bytes"
     else:
-        raise ImageError(
-            f"got a {type(picture).__name__}; pass a path, encoded bytes, a PIL image or a uint8 array"
-        )
+        raise ImageError(f"got a {type(picture).__name__}; pass a path, encoded bytes, a PIL image or a uint8 array")
     with (
         _explained(name),
         _opened(picture) as file,
@@ -66,7 +64,7 @@ def _eight_bits(image: Image.Image, name: str) -> Array:
     if image.mode == "F":
         raise ImageError(f"{name}: its pixels are floating point; save it with 8 or 16 bits a channel")
     if image.mode.startswith("I"):
-        return (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
+        return np.asarray(np.asarray(image).clip(0, 65535) >> 8, np.uint8)
     if image.mode not in ("L", "RGB", "RGBA"):
         image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     return np.asarray(image)

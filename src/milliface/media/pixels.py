@@ -25,12 +25,7 @@ def as_pixels(picture: Picture, bgr: bool = False) -> tuple[Pixels, bool]:
         return read_image(picture), False
     if picture.ndim == 2:
         picture = picture[..., None]
-    if (
-        picture.dtype != np.uint8
-        or picture.ndim != 3
-        or picture.shape[2] not in (1, 3, 4)
-        or not picture.size
-    ):
+    if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] not in (1, 3, 4) or not picture.size:
         raise ImageError(
             f"got a {picture.dtype} array of shape {picture.shape}; pass uint8 from 0 to 255, shaped "
             "(height, width, 3) for RGB, (height, width, 4) for RGBA or (height, width) for grey"

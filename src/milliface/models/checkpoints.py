@@ -28,9 +28,7 @@ def import_model(name: str) -> Model:
 
 def fold_batch_norm(weight: Array, state: Mapping[str, Array], name: str) -> dict[str, Any]:
     """The weight and bias of one layer that does what `weight` and then the batch norm `name` do."""
-    gain = state[f"{name}.weight"] / np.sqrt(
-        state[f"{name}.running_var"].astype(np.float64) + BATCH_NORM_EPSILON
-    )
+    gain = state[f"{name}.weight"] / np.sqrt(state[f"{name}.running_var"].astype(np.float64) + BATCH_NORM_EPSILON)
     bias = state[f"{name}.bias"] - gain * state[f"{name}.running_mean"]
     return {
         "weight": (weight * gain[:, None, None, None]).astype(np.float32),
@@ -41,9 +39,7 @@ def fold_batch_norm(weight: Array, state: Mapping[str, Array], name: str) -> dic
 def _import_milli(state: Mapping[str, Array], path: Path) -> Model:
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
     try:
-        model = Model(
-            "milli", {NETWORK: _MilliReader(state).graph()}, {"checkpoint": f"{path.name}, sha256 {digest}"}
-        )
+        model = Model("milli", {NETWORK: _MilliReader(state).graph()}, {"checkpoint": f"{path.name}, sha256 {digest}"})
         check(model.graphs[NETWORK])
         Milli.check(model)
     except KeyError as error:
@@ -72,9 +68,7 @@ class _MilliReader:
             if above:
                 inputs += (self.add(Upsample(name=f"upsamples.{level}", inputs=(above,))),)
             merged = (
-                self.pointwise(f"laterals.{level - 1}", inputs)
-                if level
-                else self.add(Add(name="merge", inputs=inputs))
+                self.pointwise(f"laterals.{level - 1}", inputs) if level else self.add(Add(name="merge", inputs=inputs))
             )
             above = self.block(f"necks.{level}", merged)
             tower, head = self.blocks(f"towers.{level}", above), f"heads.{level}"

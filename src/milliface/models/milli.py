@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from milliface.arrays import Array, Pixels, address
-from milliface.backends import Backend
-from milliface.backends.base import CANDIDATE, FRACTION_BITS, PREDICTION_SIZE
+from milliface.backends.base import CANDIDATE, FRACTION_BITS, PREDICTION_SIZE, Backend
 from milliface.boxes import FACE, LEVEL_SHIFT, LOGIT_SHIFT, SUBPIXEL_BITS, suppress
 from milliface.codegen.emitter import I16, I32, I64, Code, offset_of
 from milliface.codegen.instruction_sets import host
@@ -77,9 +76,7 @@ class Milli:
                 break
             half = 2 if min(seen) >= SOFT_FROM else 4
             # Two rows are averaged for each new one. Reading all of them would take longer than the pass does.
-            image = resize(
-                image[half // 2 :: half], (height + half) // (2 * half), (width + half) // (2 * half)
-            )
+            image = resize(image[half // 2 :: half], (height + half) // (2 * half), (width + half) // (2 * half))
         return suppress(found, OVERLAP, max(size))
 
 
@@ -99,9 +96,7 @@ def decode(
     faces = np.empty(len(candidates), FACE)
     scales = (((full << _SCALE_BITS) + part // 2) // part for full, part in zip(size, seen, strict=True))
     return faces[
-        : _function()(
-            address(candidates), len(faces), address(strides), level, *scales, *size, *sides, address(faces)
-        )
+        : _function()(address(candidates), len(faces), address(strides), level, *scales, *size, *sides, address(faces))
     ]
 
 
@@ -112,9 +107,7 @@ def _function() -> Callable[..., int]:
 
 def emit_decode(module: Any) -> None:
     code = Code(module, "decode", 11, exported=True)
-    candidates, length, strides, level, scale_y, scale_x, height, width, smallest, largest, faces = (
-        code.arguments
-    )
+    candidates, length, strides, level, scale_y, scale_x, height, width, smallest, largest, faces = code.arguments
     total, shift = code.variable(0), FRACTION_BITS + _SCALE_BITS - SUBPIXEL_BITS
     with code.loop(0, length) as index:
         cell, face = candidates.record(CANDIDATE, index), faces.record(FACE, total)
@@ -131,8 +124,6 @@ def emit_decode(module: Any) -> None:
         place = cell["output"] << 40 | cell["row"] << 20 | cell["column"]
         face["rank"] = logit << LOGIT_SHIFT | level << LEVEL_SHIFT | place
         side = ((offsets[0] + offsets[2]).max(offsets[1] + offsets[3]) * stride) >> FRACTION_BITS
-        with code.when(
-            (points[2] > points[0]) & (points[3] > points[1]) & (side >= smallest) & (side <= largest)
-        ):
+        with code.when((points[2] > points[0]) & (points[3] > points[1]) & (side >= smallest) & (side <= largest)):
             total.set(total + 1)
     code.finish(total)

@@ -101,9 +101,7 @@ class NativeBackend(Backend):
     def _execute(self, workspace: Workspace, threads: int) -> int:
         if threads > 1:
             team = self._team
-            if (
-                team is None or team.threads != threads or team.process != os.getpid()
-            ):  # No thread survives a fork.
+            if team is None or team.threads != threads or team.process != os.getpid():  # No thread survives a fork.
                 team = self._team = Team(self._assist, threads)
             if team.lock.acquire(blocking=False):  # If another caller has the helpers, go alone.
                 try:

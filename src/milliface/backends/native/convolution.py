@@ -76,8 +76,7 @@ class ConvKernel(Kernel):
     def _emit_tile(self, row: Row, tile: Value, channel: Value, channels: int, x: Value, pixels: int) -> None:
         width, layout = self.width(channels), self.layout(channels)
         bias = [
-            tile.load(vector(I32, width // 4), offset_of(layout, "bias") + at)
-            for at in range(0, 4 * channels, width)
+            tile.load(vector(I32, width // 4), offset_of(layout, "bias") + at) for at in range(0, 4 * channels, width)
         ]
         sums = [[row.code.variable(value) for value in bias] for _ in range(pixels)]
         quad_bytes = 4 * channels * (1 + self.split)
@@ -94,9 +93,7 @@ class ConvKernel(Kernel):
         for pixel, vectors in enumerate(sums):
             at = (x + pixel) * self.pitch + channel
             halves = [
-                self.finish.rescale(
-                    vectors[2 * half : 2 * half + 2], half, tile, layout, row.sources[-1] + at
-                )
+                self.finish.rescale(vectors[2 * half : 2 * half + 2], half, tile, layout, row.sources[-1] + at)
                 for half in range(len(vectors) // 2)
             ]
             self.finish.store(halves, row.target + at * (self.finish.bits // 8))
@@ -114,9 +111,7 @@ class ConvKernel(Kernel):
                 for pixel in range(first, first + together)
             }
             for index in range(vectors * (1 + self.split)):
-                loaded = [
-                    weights.load(vector(I8, width), quad * quad_bytes + index * width) for quad in quads
-                ]
+                loaded = [weights.load(vector(I8, width), quad * quad_bytes + index * width) for quad in quads]
                 for pixel, activations in broadcasts.items():
                     total = sums[pixel][index % vectors]
                     total.set(self.isa.dot(total, list(zip(activations, loaded, strict=True))))

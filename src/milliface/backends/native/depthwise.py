@@ -68,10 +68,7 @@ class DepthwiseKernel(Kernel):
         runs = []
         for first, end, channels in channel_runs(self.pitch, self.isa.width):
             order = self.finish.order(channels, channels)
-            lanes = (
-                np.arange(first, end, channels)[:, None]
-                + (order if self.narrow else wide_order(order)).ravel()
-            )
+            lanes = np.arange(first, end, channels)[:, None] + (order if self.narrow else wide_order(order)).ravel()
             tiles = np.zeros(len(lanes), self.layout(channels))
             tiles["weights"] = weights[lanes].swapaxes(1, 2)
             tiles["bias"] = bias[lanes]
@@ -137,9 +134,7 @@ class DepthwiseKernel(Kernel):
             sums.append([isa.pin(sum(products[1:], products[0]).elementwise("sadd.sat", field("bias")))])
         return sums
 
-    def _wide_sums(
-        self, sources: list[Value], tile: Value, channels: int, half: int, pixels: int
-    ) -> list[list[Value]]:
+    def _wide_sums(self, sources: list[Value], tile: Value, channels: int, half: int, pixels: int) -> list[list[Value]]:
         kind, bias, sums = vector(I32, channels // 4), offset_of(self.layout(channels), "bias"), []
         for quarter, lanes in enumerate(wide_order(np.arange(channels // 2)[None]), 2 * half):
             total = tile.load(kind, bias + quarter * channels)
@@ -158,9 +153,7 @@ class SeparableKernel(Kernel):
     pointwise: ConvKernel
 
     def pack(self, depthwise: Depthwise, pointwise: Conv) -> bytes:
-        return self.depthwise.pack(depthwise).ljust(self._pointwise_at, b"\0") + self.pointwise.pack(
-            pointwise
-        )
+        return self.depthwise.pack(depthwise).ljust(self._pointwise_at, b"\0") + self.pointwise.pack(pointwise)
 
     @property
     def _pointwise_at(self) -> int:

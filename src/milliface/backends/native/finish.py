@@ -83,9 +83,7 @@ class Finish:
         if node.shortcut_weight is not None:
             tiles["shortcut"] = padded(node.shortcut_weight, channels)[starts + order.ravel()]
 
-    def rescale(
-        self, sums: Sequence[Value], half: int, tile: Value, layout: Record, shortcut: Value
-    ) -> Value:
+    def rescale(self, sums: Sequence[Value], half: int, tile: Value, layout: Record, shortcut: Value) -> Value:
         """One half, from its int16 sums or its two vectors of int32 sums. `shortcut` is that tile's address."""
         lanes, channels, result = sums[0].view(I16).lanes, layout["multipliers"].shape[1], []
         for side in range(1 + self.sloped):

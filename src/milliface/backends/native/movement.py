@@ -67,9 +67,7 @@ class AddKernel(Kernel):
             if plain:
                 row.target.store(a.elementwise("uadd.sat", b) ^ -isa.offset, at)
             else:
-                self.finish.store(
-                    [isa.widen(a, half) + isa.widen(b, half) for half in (0, 1)], row.target + at
-                )
+                self.finish.store([isa.widen(a, half) + isa.widen(b, half) for half in (0, 1)], row.target + at)
 
 
 @dataclass(frozen=True)

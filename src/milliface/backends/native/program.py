@@ -81,18 +81,9 @@ class Program:
 
     def _can_fuse(self, node: Node) -> bool:
         readers = self.graph.readers[node.name]
-        if (
-            not isinstance(node, Depthwise)
-            or node.shortcut
-            or node.name in self.graph.outputs
-            or len(readers) > 1
-        ):
+        if not isinstance(node, Depthwise) or node.shortcut or node.name in self.graph.outputs or len(readers) > 1:
             return False
-        return (
-            isinstance(readers[0], Conv)
-            and readers[0].window == Window()
-            and readers[0].inputs[0] == node.name
-        )
+        return isinstance(readers[0], Conv) and readers[0].window == Window() and readers[0].inputs[0] == node.name
 
     def _add_stage(self, first: Node, last: Node) -> None:
         """`first` reads the window and `last` makes the output. They differ where two nodes are fused."""
@@ -163,13 +154,9 @@ class Program:
                 blanks[stage.fill] = top + reach
                 top += 2 * reach + CACHE_LINE
             rate, (rows, length) = strip // graph.strides[stage.tensor], sizes[stage.tensor]
-            kept = (
-                rows if whole_outputs and stage.tensor in graph.outputs else min(rows, rate + stage.history)
-            )
+            kept = rows if whole_outputs and stage.tensor in graph.outputs else min(rows, rate + stage.history)
             left = round_up(stage.left, CACHE_LINE)
             row_bytes = left + round_up(length * stage.pitch + stage.right, CACHE_LINE) + CACHE_LINE
-            rings.append(
-                (rows, length, rate, top + left, row_bytes, kept, blanks[stage.fill], reach * fills_blank)
-            )
+            rings.append((rows, length, rate, top + left, row_bytes, kept, blanks[stage.fill], reach * fills_blank))
             top += kept * row_bytes
         return Plan(np.array(rings, RING), len(stages), -(-depth // strip), top)

@@ -13,9 +13,7 @@ def _emit_kernel(module: Any, name: str, kernel: Kernel, source_count: int) -> C
     job, scratch, source_width, target, parameters, y, width = code.arguments
     sources = [scratch.load(I64, 8 * index) for index in range(source_count)]
     free = scratch + SOURCE_LIST_BYTES
-    kernel.emit(
-        Row(code, job.record(JOB), sources, source_width, target, parameters, free, y, code.value(0), width)
-    )
+    kernel.emit(Row(code, job.record(JOB), sources, source_width, target, parameters, free, y, code.value(0), width))
     return code.finish()
 
 

@@ -94,9 +94,7 @@ def _emit_walk(module: Any, isa: InstructionSet, rows: Code, claim: Code) -> Cod
                     with code.when(spins.equals(PATIENCE)):
                         code.call(claim, *step, team, threads, own, owner, goal)
 
-                _spin_while(
-                    isa, team, lambda _: _seat(team, owner).at("done").atomic_load() < goal, take_over
-                )
+                _spin_while(isa, team, lambda _: _seat(team, owner).at("done").atomic_load() < goal, take_over)
     return code.finish()
 
 
@@ -107,9 +105,7 @@ def _emit_run(module: Any, isa: InstructionSet, walk: Code) -> None:
     with code.loop(0, job["stage_count"]) as stage:
         ring = job["rings"].record(RING, stage)
         blank = job["arena"] + ring["blank"]
-        pad(
-            code, job["stages"].record(STAGE, stage), blank - ring["blank_reach"], blank + ring["blank_reach"]
-        )
+        pad(code, job["stages"].record(STAGE, stage), blank - ring["blank_reach"], blank + ring["blank_reach"])
     with code.when(threads > 1):
         with code.loop(0, threads) as number:
             _seat(team, number)["claimed"] = _seat(team, number)["done"] = 0

@@ -23,9 +23,7 @@ class Team:
         self._address = address(memory)
         self._calls: list[SimpleQueue[bool]] = [SimpleQueue() for _ in range(1, threads)]
         helpers = [
-            threading.Thread(
-                target=_serve, args=(calls, assist, memory, threads, seat), name="milliface", daemon=True
-            )
+            threading.Thread(target=_serve, args=(calls, assist, memory, threads, seat), name="milliface", daemon=True)
             for seat, calls in enumerate(self._calls, 1)
         ]
         weakref.finalize(self, _dismiss, self._calls, helpers)
@@ -39,9 +37,7 @@ class Team:
         return function(job, self._address, self.threads)
 
 
-def _serve(
-    calls: SimpleQueue[bool], assist: Callable[..., int], memory: Array, threads: int, seat: int
-) -> None:
+def _serve(calls: SimpleQueue[bool], assist: Callable[..., int], memory: Array, threads: int, seat: int) -> None:
     team = address(memory)
     while calls.get():
         assist(team, threads, seat)
@@ -58,7 +54,8 @@ def _dismiss(queues: list[SimpleQueue[bool]], helpers: list[threading.Thread]) -
 
 def _yield_function() -> int | None:
     """The system call that lets another thread have this core."""
-    function = (
-        ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
-    )
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
     return ctypes.cast(function, ctypes.c_void_p).value
