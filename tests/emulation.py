@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from milliface import arrays, boxes, resize
-from milliface.backends.native import backend
+from milliface.backends.native import backend, program
 from milliface.backends.native.records import JOB
 from milliface.codegen.emitter import I16, I32
 from milliface.codegen.instruction_sets import INSTRUCTION_SETS, X86, supported
@@ -87,21 +87,22 @@ def _use_qemu(isa, monkeypatch, folder):
             self.path.write_bytes(compile_object(isa, generate, "aarch64-unknown-linux-gnu"))
 
         def function(self, name, arguments):
-            program = self.path.with_suffix(f".{name}")
+            executable = self.path.with_suffix(f".{name}")
             link = [
                 "aarch64-linux-gnu-ld",
                 f"--defsym=entry={name}",
                 folder / "start.o",
                 self.path,
                 "-o",
-                program,
+                executable,
             ]
             subprocess.run(link, check=True)
-            return lambda *words: memory.call(["qemu-aarch64", "-cpu", QEMU_CPUS[isa.name], program], words, folder)
+            return lambda *words: memory.call(["qemu-aarch64", "-cpu", QEMU_CPUS[isa.name], executable], words, folder)
 
     for module in (backend, boxes, milli, resize):
         monkeypatch.setattr(module, "Library", Library)
         monkeypatch.setattr(module, "address", memory.address)
+    monkeypatch.setattr(program, "address", memory.address)
 
 
 class _GuestMemory:

@@ -144,6 +144,8 @@ def pyramid(net):
     middle = net.conv(net.depthwise(fine, stride=2, **leaky), 40, **leaky)
     coarse = net.conv(net.depthwise(middle, stride=2, **leaky), 40, **leaky)
     merged = net.conv(net.add(middle, net.upsample(coarse), zero_point=30), 16, (3, 3), **leaky)
+    net.conv(fine, 16, shortcut=net.upsample(merged))
+    net.depthwise(net.upsample(net.conv(coarse, 40)), shortcut=net.upsample(coarse))
     for level in (
         net.add(fine, net.upsample(merged), zero_point=50),
         net.add(merged, merged, relu=True, zero_point=7),

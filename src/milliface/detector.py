@@ -126,6 +126,7 @@ def _least_logit(threshold: float) -> int:
 
 
 def _to_float(faces: Array) -> Faces:
-    points = faces["points"].astype(np.float32) * np.float32(2.0**-SUBPIXEL_BITS)
+    points = faces["points"].astype(np.float32)
     scores = 1 / (1 + np.exp((faces["rank"] >> LOGIT_SHIFT) * -(2.0**-FRACTION_BITS)))
-    return Faces(points[:, :2].copy().reshape(-1, 4), scores.astype(np.float32), points[:, 2:].copy())
+    unit = 2.0**-SUBPIXEL_BITS
+    return Faces(points[:, :2].reshape(-1, 4) * unit, scores.astype(np.float32), points[:, 2:] * unit)

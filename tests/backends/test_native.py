@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 from milliface.arrays import address
-from milliface.backends.native import NativeBackend, backend
+from milliface.backends.native import NativeBackend, backend, program
 from milliface.backends.reference import ReferenceBackend
 from milliface.errors import ImageError, UsageError
+from milliface.graph import IMAGE
 from milliface.models import open_model
-from tests.networks import float_network, integer_network
+from tests.networks import IntegerBuilder, float_network, integer_network
 from tests.pictures import noise
 
 
@@ -27,7 +28,8 @@ def ordered(candidates):
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 7])
 @pytest.mark.parametrize("size", [(250, 500), (1500, 333), (40, 4500)])
-def test_threads_and_strips_change_nothing(native, size, threads):
+def test_threads_and_strips_change_nothing(native, size, threads, monkeypatch):
+    monkeypatch.setattr(program, "SHARED_STRIP_PIXELS", 1 << 14)
     image = noise(*size)
     expected = ReferenceBackend(native.graph).run(image)
     for _ in range(5):
@@ -44,7 +46,9 @@ def test_candidates_are_the_references(native, floor):
 
 def test_no_candidate_is_lost_when_the_list_overflows(monkeypatch):
     monkeypatch.setattr(backend, "FIRST_CAPACITY", 5)
-    graph, image = integer_network("pyramid"), noise(50, 60)
+    net = IntegerBuilder()
+    net.conv(net.conv(IMAGE, 20), 32, (3, 3), activation=None, bits=16)  # Two predictions a cell.
+    graph, image = net.graph(), noise(50, 60)
     expected = ReferenceBackend(graph).candidates(image, 0)
     assert len(expected) > 100
     assert ordered(NativeBackend(graph).candidates(image, 0)) == ordered(expected)
@@ -72,6 +76,16 @@ def test_nothing_is_read_past_the_image(native, bgr):
     for width in range(1, 70):
         image = pages[mmap.PAGESIZE - 6 * width : mmap.PAGESIZE].reshape(2, width, 3)
         assert len(native.candidates(image, -32768, bgr=bgr)) == 21 * -(-width // 32)
+
+
+def test_an_interruption_leaves_the_helpers_usable(native):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    image = noise(300, 300)
+    with pytest.raises(KeyboardInterrupt):
+        native.candidates(image, -1200, threads=2, meanwhile=interrupt)
+    assert ordered(native.candidates(image, -1200, threads=2)) == ordered(native.candidates(image, -1200))
 
 
 def test_helpers_end_with_their_back_end(native):

@@ -64,6 +64,12 @@ def test_concurrent_first_runs_agree(tmp_path):
     assert not list(tmp_path.glob(".*"))
 
 
+def test_code_survives_being_collected_in_a_cycle():
+    script = "import gc, milliface; gc.disable(); d = milliface.Detector(); d.cycle = d; del d; gc.collect()"
+    poisoned = os.environ | {"MALLOC_PERTURB_": "165"}  # Makes glibc overwrite what is freed.
+    assert subprocess.run([sys.executable, "-c", script], env=poisoned).returncode == 0
+
+
 def test_an_instruction_set_that_the_cpu_lacks_is_refused(monkeypatch):
     monkeypatch.setenv("MILLIFACE_ISA", "mmx")
     with pytest.raises(UsageError, match=r"runs only .*portable"):

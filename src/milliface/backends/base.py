@@ -1,6 +1,7 @@
 """What every back end offers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 
@@ -27,8 +28,21 @@ class Backend(ABC):
     def run(self, image: Pixels, threads: int = 1) -> list[Array]:
         """The graph's outputs for an RGB image, each (height, width, channels)."""
 
-    def candidates(self, image: Pixels, floor: int, *, bgr: bool = False, threads: int = 1) -> Array:
-        """The predictions whose fixed-point logit is at least `floor`: `CANDIDATE`s, in no set order."""
+    def candidates(
+        self,
+        image: Pixels,
+        floor: int,
+        *,
+        bgr: bool = False,
+        threads: int = 1,
+        meanwhile: Callable[[], object] | None = None,
+    ) -> Array:
+        """The predictions whose fixed-point logit is at least `floor`: `CANDIDATE`s, in no set order.
+
+        `meanwhile` is called once, on this thread, while any others that the back end has are at work.
+        """
+        if meanwhile:
+            meanwhile()
         found = []
         for index, output in enumerate(self.run(image[..., ::-1] if bgr else image, threads)):
             if not self.graph.is_integer:

@@ -25,7 +25,8 @@ class Library:
     def __init__(self, isa: InstructionSet, generate: Generator, identity: str) -> None:
         """`identity` must tell apart everything that `generate` might write, given its source code."""
         code = _cached(isa, generate, identity)
-        self._engine = binding.create_mcjit_compiler(_parse(""), _machine(isa), use_lmm=True)
+        # In LLVM's global context: the garbage collector might free a private one before the engine.
+        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(isa), use_lmm=True)
         self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
@@ -40,7 +41,7 @@ def compile_object(isa: InstructionSet, generate: Generator, triple: str | None 
     """An object file, for this machine unless `triple` names another."""
     source = ir.Module()
     generate(source)
-    machine, module = _machine(isa, triple), _parse(str(source))
+    machine, module = _machine(isa, triple), binding.parse_assembly(str(source), binding.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     # Kernels are laid out by hand, so only tidy up: a full pipeline would reorder their sums.
@@ -57,10 +58,6 @@ def cache_directory() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("milliface", appauthor=False)
-
-
-def _parse(text: str) -> Any:
-    return binding.parse_assembly(text, binding.create_context())
 
 
 def _machine(isa: InstructionSet, triple: str | None = None) -> Any:

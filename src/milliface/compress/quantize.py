@@ -81,7 +81,8 @@ def _quantize_filter(
     lanes, channels = _lanes(node), np.arange(len(fitted))
     wanted = fitting_steps(fitted, lanes)[:, None] / GAINS
     ratio = encodings[node.shortcut].scale / own.scale if node.shortcut else None
-    rescales, shortcut_weights = _representable(node, wanted, LEAST_MULTIPLIER[own.bits], ratio)
+    least, shifts = LEAST_MULTIPLIER[own.bits], isinstance(node, Conv)  # Depthwise kernels are fastest with none.
+    rescales, shortcut_weights = _representable(node, wanted, least, shifts, ratio)
     weights, best = round_weights(fitted, covariance, lanes, _steps(rescales))
     rescale, shortcut_weight = rescales[:, channels, best], shortcut_weights[channels, best]
     steps, unit = _steps(rescale), 2.0 ** rescale[1]
@@ -95,7 +96,7 @@ def _quantize_filter(
         bias=np.rint(bias).clip(-(2**30), 2**30).astype(np.int32),
         slope=None,
         rescale=rescale,
-        negative_rescale=None if node.slope is None else _rescale(node, steps * node.slope, LEAST_MULTIPLIER[8]),
+        negative_rescale=None if node.slope is None else _rescale(steps * node.slope, least, shifts),
         shortcut_weight=shortcut_weight if node.shortcut else None,
     )
 
@@ -142,20 +143,22 @@ def _steps(rescale: Array) -> Array:
     return np.asarray(rescale[0] * 2.0 ** -(15.0 + rescale[1]))
 
 
-def _rescale(node: Filter, steps: Array, least: Array | int) -> Array:
-    """The smallest shift that leaves a multiplier of at least `least`. Depthwise kernels are fastest with none."""
+def _rescale(steps: Array, least: Array | int, shifts: bool) -> Array:
+    """The smallest shift that leaves a multiplier of at least `least`."""
     multiplier = steps * 2.0**15
-    shift = np.ceil(np.log2(least / np.abs(multiplier).clip(2.0**-15, least))) * isinstance(node, Conv)
+    shift = np.ceil(np.log2(least / np.abs(multiplier).clip(2.0**-15, least))) * shifts
     return np.array([np.rint(multiplier * 2**shift).clip(-32767, 32767), shift], np.int16)
 
 
-def _representable(node: Filter, steps: Array, least: int, shortcut_ratio: Array | None) -> tuple[Array, Array]:
+def _representable(
+    node: Filter, steps: Array, least: int, shifts: bool, shortcut_ratio: Array | None
+) -> tuple[Array, Array]:
     """Rescales near the (channels, choices) steps, and the shortcut weights that go with them."""
     slope = np.ones((len(steps), 1)) if node.slope is None else np.abs(node.slope)[:, None]
     ratio = np.zeros_like(slope) if shortcut_ratio is None else shortcut_ratio[:, None]
     smallest = np.maximum(least, ratio * 2**15 / 127)  # The shortcut's weight must fit in int8.
-    finest = 2.0**-24 if isinstance(node, Conv) else smallest / slope.clip(0.25, 1) / 2**15
-    rescale = _rescale(node, np.clip(steps, finest, 0.999 / slope.clip(min=1)), smallest)
+    finest = 2.0**-24 if shifts else smallest / slope.clip(0.25, 1) / 2**15
+    rescale = _rescale(np.clip(steps, finest, 0.999 / slope.clip(min=1)), smallest, shifts)
     weights = np.floor(ratio * 2**15 / rescale[0]).clip(0, 127)
     exact = np.rint(ratio * 2**15 / weights.clip(min=1))  # The multiplier that gives the shortcut its true gain.
     rescale[0] = np.where(weights > 0, exact.clip(1, 32767), rescale[0])

@@ -74,6 +74,10 @@ class Graph:
         return strides
 
     @cached_property
+    def producers(self) -> dict[str, Node]:
+        return {node.name: node for node in self.nodes}
+
+    @cached_property
     def readers(self) -> dict[str, list[Node]]:
         readers: dict[str, list[Node]] = {name: [] for name in self.channels}
         for node in self.nodes:

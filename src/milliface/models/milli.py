@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cache
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -64,20 +63,31 @@ class Milli:
 
     def find(self, image: Pixels, size: tuple[int, int], floor: int, bgr: bool, threads: int) -> Array:
         """The `FACE`s, best first, in a picture of `size` (height, width), of which `image` may be a scaled copy."""
-        found = []
-        for level in count():
-            height, width = seen = image.shape[0], image.shape[1]
-            coarser = min(seen) > SURE_UP_TO
-            candidates = self.backend.candidates(image, floor, bgr=bgr, threads=threads)
-            if len(candidates):
-                sides = (SMALLEST if level else 0, LARGEST if coarser else _NO_LIMIT)
-                found.append(decode(candidates, self._strides, level, seen, size, sides))
-            if not coarser:
-                break
-            half = 2 if min(seen) >= SOFT_FROM else 4
-            # Two rows are averaged for each new one. Reading all of them would take longer than the pass does.
-            image = resize(image[half // 2 :: half], (height + half) // (2 * half), (width + half) // (2 * half))
+        found: list[Array] = []
+        self._search(found, image, 0, size, floor, bgr, threads)
         return suppress(found, OVERLAP, max(size))
+
+    def _search(
+        self, found: list[Array], image: Pixels, level: int, size: tuple[int, int], floor: int, bgr: bool, threads: int
+    ) -> None:
+        """Add this level's faces, and those of all coarser ones, which this thread does while others begin here."""
+        seen = image.shape[0], image.shape[1]
+
+        def search_coarser() -> None:
+            self._search(found, _shrunk(image), level + 1, size, floor, bgr, 1)
+
+        coarser = search_coarser if min(seen) > SURE_UP_TO else None
+        candidates = self.backend.candidates(image, floor, bgr=bgr, threads=threads, meanwhile=coarser)
+        if len(candidates):
+            sides = (SMALLEST if level else 0, LARGEST if coarser else _NO_LIMIT)
+            found.append(decode(candidates, self._strides, level, seen, size, sides))
+
+
+def _shrunk(image: Pixels) -> Pixels:
+    """Two rows are averaged for each new one. Reading all of them would take longer than the coarse pass does."""
+    half = 2 if min(image.shape[:2]) >= SOFT_FROM else 4
+    height, width = ((side + half) // (2 * half) for side in image.shape[:2])
+    return resize(image[half // 2 :: half], height, width)
 
 
 def decode(
@@ -95,9 +105,8 @@ def decode(
     """
     faces = np.empty(len(candidates), FACE)
     scales = (((full << _SCALE_BITS) + part // 2) // part for full, part in zip(size, seen, strict=True))
-    return faces[
-        : _function()(address(candidates), len(faces), address(strides), level, *scales, *size, *sides, address(faces))
-    ]
+    source = (address(candidates), len(candidates), address(strides))
+    return faces[: _function()(*source, level, *scales, *size, *sides, address(faces))]
 
 
 @cache

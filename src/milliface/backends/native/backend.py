@@ -1,6 +1,7 @@
 """Calling the generated code: memory for each caller, plans for each size, and threads."""
 
 import os
+from collections.abc import Callable
 from functools import lru_cache, partial
 
 import numpy as np
@@ -39,11 +40,11 @@ class Workspace:
         self.candidates = np.empty(capacity, CANDIDATE)
         self.job["candidates"], self.job["capacity"] = address(self.candidates), capacity
 
-    def prepare(self, plan: Plan, image: Pixels, bgr: bool = False, floor: int = 0) -> None:
+    def prepare(self, plan: Plan, image: Pixels, bgr: bool = False, floor: int = -32768) -> None:
         if len(self.arena) < plan.arena_bytes:
             self.arena = aligned_zeros(plan.arena_bytes)
             self.job["arena"] = address(self.arena)
-        planned = (address(plan.rings), plan.stage_count, plan.strips)
+        planned = (plan.rings_address, plan.stage_count, plan.strips)
         self._per_image[:] = (*planned, address(image), image.strides[0], *image.shape[:2], bgr, floor, 0)
 
     def outputs(self, program: Program, plan: Plan) -> list[Array]:
@@ -66,8 +67,8 @@ class NativeBackend(Backend):
         check(graph)
         self.program = program = Program(graph, isa or host())
         generate = partial(emit_program, isa=program.isa, kernels=program.kernels)
-        library = Library(program.isa, generate, repr(program.kernels))
-        self._run, self._assist = library.function("run", 3), library.function("assist", 3)
+        self._library = Library(program.isa, generate, repr(program.kernels))
+        self._run = self._library.function("run", 3)
         self._plan = lru_cache(maxsize=256)(program.plan)
         self._idle: list[Workspace] = []
         self._team: Team | None = None
@@ -76,19 +77,29 @@ class NativeBackend(Backend):
         image, threads = _checked(image, threads)
         plan, workspace = self._plan(*image.shape[:2], threads, whole_outputs=True), self._workspace()
         workspace.prepare(plan, image)
-        self._execute(workspace, threads)
+        self._execute(workspace, threads, _nothing)
         outputs = workspace.outputs(self.program, plan)
         self._idle.append(workspace)
         return outputs
 
-    def candidates(self, image: Pixels, floor: int, *, bgr: bool = False, threads: int = 1) -> Array:
+    def candidates(
+        self,
+        image: Pixels,
+        floor: int,
+        *,
+        bgr: bool = False,
+        threads: int = 1,
+        meanwhile: Callable[[], object] | None = None,
+    ) -> Array:
         image, threads = _checked(image, threads)
         plan, workspace = self._plan(*image.shape[:2], threads, whole_outputs=False), self._workspace()
         workspace.prepare(plan, image, bgr, floor)
-        while (found := self._execute(workspace, threads)) > len(workspace.candidates):
+        found = self._execute(workspace, threads, meanwhile or _nothing)
+        if found > len(workspace.candidates):
             workspace.make_room(2 * found)
             workspace.prepare(plan, image, bgr, floor)
-        candidates = workspace.candidates[:found].copy()
+            self._execute(workspace, threads, _nothing)
+        candidates = np.frombuffer(workspace.candidates[:found].tobytes(), CANDIDATE)  # Faster than `copy`.
         self._idle.append(workspace)
         return candidates
 
@@ -98,17 +109,19 @@ class NativeBackend(Backend):
         except IndexError:
             return Workspace(self.program)
 
-    def _execute(self, workspace: Workspace, threads: int) -> int:
+    def _execute(self, workspace: Workspace, threads: int, meanwhile: Callable[[], object]) -> int:
         if threads > 1:
             team = self._team
             if team is None or team.threads != threads or team.process != os.getpid():  # No thread survives a fork.
-                team = self._team = Team(self._assist, threads)
-            if team.lock.acquire(blocking=False):  # If another caller has the helpers, go alone.
-                try:
-                    return team.run(self._run, workspace.address)
-                finally:
-                    team.lock.release()
+                team = self._team = Team(self._library, threads)
+            if (found := team.run(workspace.address, meanwhile)) is not None:
+                return found
+        meanwhile()
         return self._run(workspace.address, 0, 1)
+
+
+def _nothing() -> None:
+    pass
 
 
 def _checked(image: Pixels, threads: int) -> tuple[Pixels, int]:

@@ -62,14 +62,14 @@ class ConvKernel(Kernel):
             runs.append(tiles.tobytes())
         return b"".join(runs)
 
-    def emit(self, row: Row) -> None:
+    def emit(self, row: Row, most_pixels: int = 4) -> None:
         parameters = row.parameters
         for first, end, channels in channel_runs(self.pitch, self.isa.width):
             size, count = self.layout(channels).itemsize, (end - first) // channels
-            most = min(self.isa.accumulators * self.width(channels) // (4 * channels), 4)
+            most = min(self.isa.accumulators * self.width(channels) // (4 * channels), most_pixels)
             with row.code.loop(0, count) as index:
                 tile, channel = parameters + index * size, first + index * channels
-                for x, pixels in row.code.tiles(row.start, row.stop, (most, 1)):
+                for x, pixels in row.code.tiles(row.start, row.stop, dict.fromkeys((most, 1))):
                     self._emit_tile(row, tile, channel, channels, x, pixels)
             parameters += count * size
 
@@ -92,8 +92,9 @@ class ConvKernel(Kernel):
                     self._accumulate(sums, source + column + quad * 4, weights, quads, quad_bytes)
         for pixel, vectors in enumerate(sums):
             at = (x + pixel) * self.pitch + channel
+            shortcut = self.finish.second_input(row, x + pixel, self.pitch) + channel
             halves = [
-                self.finish.rescale(vectors[2 * half : 2 * half + 2], half, tile, layout, row.sources[-1] + at)
+                self.finish.rescale(vectors[2 * half : 2 * half + 2], half, tile, layout, shortcut)
                 for half in range(len(vectors) // 2)
             ]
             self.finish.store(halves, row.target + at * (self.finish.bits // 8))

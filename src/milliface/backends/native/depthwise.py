@@ -93,19 +93,16 @@ class DepthwiseKernel(Kernel):
         column = (x * self.window.stride - self.window.padding[1]) * self.pitch + channel
         sources = [source + column for source in row.sources[: self.window.height]]
         summed = self._narrow_sums if self.narrow else self._wide_sums
-        layout, places = (
-            self.layout(channels),
-            [(x + pixel) * self.pitch + channel for pixel in range(pixels)],
-        )
+        shortcuts = [self.finish.second_input(row, x + pixel, self.pitch) + channel for pixel in range(pixels)]
         halves = [
             [
-                self.isa.pin(self.finish.rescale(sums, half, tile, layout, row.sources[-1] + at))
-                for at, sums in zip(places, summed(sources, tile, channels, half, pixels), strict=True)
+                self.isa.pin(self.finish.rescale(sums, half, tile, self.layout(channels), shortcut))
+                for shortcut, sums in zip(shortcuts, summed(sources, tile, channels, half, pixels), strict=True)
             ]
             for half in (0, 1)
         ]
-        for at, *both in zip(places, *halves, strict=True):
-            self.finish.store(both, row.target + at)
+        for pixel, both in enumerate(zip(*halves, strict=True)):
+            self.finish.store(both, row.target + (x + pixel) * self.pitch + channel)
 
     def _narrow_sums(
         self, sources: list[Value], tile: Value, channels: int, half: int, pixels: int

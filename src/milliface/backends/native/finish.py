@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from milliface.arrays import Array, round_up
+from milliface.backends.native.kernel import Row, is_read_in_place
 from milliface.codegen.emitter import I16, Record, Value, offset_of
 from milliface.codegen.instruction_sets import InstructionSet, half_lanes
 from milliface.graph import Add, Filter, Graph
@@ -35,6 +36,8 @@ class Finish:
     shifted: bool
     sloped: bool
     has_shortcut: bool
+    halved: bool
+    """The second input is upsampled as it is read."""
     constant: int
     """Added last, to account for zero points."""
     floor: int | None
@@ -51,9 +54,14 @@ class Finish:
             shifted=any(shift.any() for _, shift in rescales),
             sloped=len(rescales) > 1,
             has_shortcut=is_filter and len(node.inputs) > 1,
+            halved=any(is_read_in_place(graph, graph.producers[name]) for name in node.inputs[1:]),
             constant=0 if own.bits == 16 else own.zero_point - isa.offset - sum(summed),
             floor=own.zero_point - isa.offset if node.relu and own.zero_point else None,
         )
+
+    def second_input(self, row: Row, x: Value, pitch: int) -> Value:
+        """The address of the pixel that is added to pixel `x`."""
+        return row.sources[-1] + (x >> int(self.halved)) * pitch
 
     def order(self, channels: int, width: int) -> Array:
         """(halves, lanes), chosen so that narrowing leaves the channels in order with no shuffle."""

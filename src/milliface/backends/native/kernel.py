@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from milliface.arrays import round_up
 from milliface.codegen.emitter import Code, Fields, Value
 from milliface.codegen.instruction_sets import InstructionSet
-from milliface.graph import IMAGE, Graph
+from milliface.graph import IMAGE, Add, Filter, Graph, Node, Upsample
 from milliface.graph.arithmetic import CHANNEL_MULTIPLE
 
 
@@ -40,6 +40,15 @@ class Kernel(ABC):
 def pitch_of(graph: Graph, name: str) -> int:
     """Values from one pixel of a tensor to the next."""
     return 3 if name == IMAGE else round_up(graph.channels[name], CHANNEL_MULTIPLE)
+
+
+def is_read_in_place(graph: Graph, node: Node) -> bool:
+    """An upsampling that is only ever added to something is never made: its readers halve their coordinates."""
+    return (
+        isinstance(node, Upsample)
+        and node.name not in graph.outputs
+        and all(isinstance(each, Filter | Add) and each.inputs[0] != node.name for each in graph.readers[node.name])
+    )
 
 
 def channel_runs(channels: int, widest: int) -> list[tuple[int, int, int]]:

@@ -1,11 +1,10 @@
-"""The kernels that have no weights: the image coming in, candidates going out, and what lies between."""
+"""The kernels that have no weights: they bring the image in, add, pool and copy."""
 
 from dataclasses import dataclass
 
-from milliface.backends.base import CANDIDATE, PREDICTION_SIZE
 from milliface.backends.native.finish import Finish
 from milliface.backends.native.kernel import Kernel, Row, channel_runs
-from milliface.codegen.emitter import I8, I16, Value, offset_of, vector
+from milliface.codegen.emitter import I8, Value, vector
 
 
 @dataclass(frozen=True)
@@ -36,38 +35,22 @@ class LoadKernel(Kernel):
 
 
 @dataclass(frozen=True)
-class SelectKernel(Kernel):
-    """Lists the predictions of an output whose logit reaches the job's floor."""
-
-    output: int
-    per_cell: int
-
-    def emit(self, row: Row) -> None:
-        code, job, size = row.code, row.job, 2 * PREDICTION_SIZE
-        floor = job["floor"]
-        with code.loop(row.start * self.per_cell, row.stop * self.per_cell) as column:
-            prediction = row.sources[0] + column * size
-            with code.when(prediction.load(I16).cast(floor.type) >= floor):
-                index = job.at("found").atomic_add(1)
-                with code.when(index < job["capacity"]):
-                    entry = job["candidates"].record(CANDIDATE, index)
-                    entry["output"], entry["row"], entry["column"] = self.output, row.y, column
-                    entry.address.store(prediction.load(vector(I8, size)), offset_of(CANDIDATE, "values"))
-
-
-@dataclass(frozen=True)
 class AddKernel(Kernel):
     pitch: int
     finish: Finish
 
     def emit(self, row: Row) -> None:
         isa, plain = self.isa, self.finish.constant == -self.isa.offset and self.finish.floor is None
-        for at, size in row.code.tiles(0, row.stop * self.pitch, dict.fromkeys((isa.width, 16))):
-            a, b = (isa.load_unsigned(source + at, size) for source in row.sources)
-            if plain:
-                row.target.store(a.elementwise("uadd.sat", b) ^ -isa.offset, at)
-            else:
-                self.finish.store([isa.widen(a, half) + isa.widen(b, half) for half in (0, 1)], row.target + at)
+        with row.code.loop(row.start, row.stop) as x:
+            pixels = (row.sources[0] + x * self.pitch, self.finish.second_input(row, x, self.pitch))
+            for first, end, size in channel_runs(self.pitch, isa.width):
+                for channel in range(first, end, size):
+                    a, b = (isa.load_unsigned(pixel, size, channel) for pixel in pixels)
+                    target = row.target + x * self.pitch + channel
+                    if plain:
+                        target.store(a.elementwise("uadd.sat", b) ^ -isa.offset)
+                    else:
+                        self.finish.store([isa.widen(a, half) + isa.widen(b, half) for half in (0, 1)], target)
 
 
 @dataclass(frozen=True)

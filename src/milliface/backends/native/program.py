@@ -10,22 +10,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from milliface.arrays import CACHE_LINE, Array, aligned_zeros, round_up
+from milliface.arrays import CACHE_LINE, Array, address, aligned_zeros, round_up
 from milliface.backends.base import PREDICTION_SIZE
 from milliface.backends.native.convolution import ConvKernel
 from milliface.backends.native.depthwise import DepthwiseKernel, SeparableKernel
 from milliface.backends.native.finish import Finish
-from milliface.backends.native.kernel import Kernel, pitch_of
-from milliface.backends.native.movement import AddKernel, CopyKernel, LoadKernel, MaxPoolKernel, SelectKernel
+from milliface.backends.native.head import HeadKernel
+from milliface.backends.native.kernel import Kernel, is_read_in_place, pitch_of
+from milliface.backends.native.movement import AddKernel, CopyKernel, LoadKernel, MaxPoolKernel
 from milliface.backends.native.records import RING, SCRATCH_BYTES, SOURCE, STAGE
 from milliface.codegen.instruction_sets import InstructionSet
 from milliface.graph import IMAGE, Add, Conv, Depthwise, Graph, MaxPool, Node, Upsample, Window
 
-STRIP_PIXELS = 1 << 17
+STRIP_PIXELS = 1 << 16
 """Strips of about this many pixels stay in cache from one stage to the next."""
 
-SHARED_ROWS = 64
-"""When threads share a strip, each gets at least this many rows, since those at its edges cross between caches."""
+SHARED_STRIP_PIXELS = 1 << 18
+"""For each thread, when they share strips. The rows at the edges of a share cross between caches, so it is deeper."""
 
 
 class Source(NamedTuple):
@@ -39,7 +40,6 @@ class Source(NamedTuple):
 @dataclass
 class Stage:
     tensor: str
-    """The one that it makes or, when it selects candidates, reads."""
     kernel: Kernel
     parameters: bytes
     sources: list[Source]
@@ -55,6 +55,7 @@ class Stage:
 @dataclass(frozen=True)
 class Plan:
     rings: Array
+    rings_address: int
     stage_count: int
     strips: int
     arena_bytes: int
@@ -67,14 +68,8 @@ class Program:
         self.stage_of = {IMAGE: 0}
         fused = {graph.readers[node.name][0].name: node for node in graph.nodes if self._can_fuse(node)}
         for node in graph.nodes:
-            if not self._can_fuse(node):
+            if not self._can_fuse(node) and not is_read_in_place(graph, node):
                 self._add_stage(fused.get(node.name, node), node)
-        self._computing_stages = len(self.stages)
-        for index, name in enumerate(graph.outputs):
-            per_cell = graph.channels[name] // PREDICTION_SIZE if graph.encodings[name].bits == 16 else 0
-            kernel = SelectKernel(isa, index, per_cell)
-            source = self.stage_of[name]
-            self.stages.append(Stage(name, kernel, b"", [Source(source)], self.stages[source].lag, pitch=0))
         self.kernels = {stage.kernel: len(stage.sources) for stage in self.stages}
         """Each distinct kernel, and the number of rows that it reads."""
         self._tabulate()
@@ -83,7 +78,9 @@ class Program:
         readers = self.graph.readers[node.name]
         if not isinstance(node, Depthwise) or node.shortcut or node.name in self.graph.outputs or len(readers) > 1:
             return False
-        return isinstance(readers[0], Conv) and readers[0].window == Window() and readers[0].inputs[0] == node.name
+        reader = readers[0]
+        pointwise = isinstance(reader, Conv) and reader.window == Window() and reader.inputs[0] == node.name
+        return pointwise and self.graph.encodings[reader.name].bits == 8
 
     def _add_stage(self, first: Node, last: Node) -> None:
         """`first` reads the window and `last` makes the output. They differ where two nodes are fused."""
@@ -93,7 +90,11 @@ class Program:
             sources = [Source(main, shift=1)]
         else:
             sources = [Source(main, stride, y - top, clamp=isinstance(first, MaxPool)) for y in range(height)]
-        sources += [Source(self.stage_of[name]) for name in last.inputs[1:]]
+        for name in last.inputs[1:]:
+            if is_read_in_place(graph, producer := graph.producers[name]):
+                sources.append(Source(self.stage_of[producer.inputs[0]], shift=1))
+            else:
+                sources.append(Source(self.stage_of[name]))
         lag = max(((self.stages[s.stage].lag << s.shift) + s.offset) // s.step for s in sources)
         for source in sources:
             read = self.stages[source.stage]
@@ -110,6 +111,9 @@ class Program:
         graph, isa, pitch = self.graph, self.isa, pitch_of(self.graph, last.name)
         if isinstance(last, Conv):
             conv = ConvKernel.of(isa, graph, last)
+            if conv.finish.bits == 16:
+                head = HeadKernel(isa, conv, graph.outputs.index(last.name), len(last.weight) // PREDICTION_SIZE)
+                return head, head.pack(last)
             if not isinstance(first, Depthwise):
                 return conv, conv.pack(last)
             separable = SeparableKernel(isa, DepthwiseKernel.of(isa, graph, first), conv)
@@ -138,11 +142,10 @@ class Program:
         self.parameters[:] = np.frombuffer(blob, np.uint8)
 
     def plan(self, height: int, width: int, threads: int, *, whole_outputs: bool) -> Plan:
-        """With `whole_outputs` the outputs are kept entire; without, they are searched for candidates."""
-        graph, sizes = self.graph, self.graph.sizes(height, width)
-        stages = self.stages[: self._computing_stages] if whole_outputs else self.stages
-        share = max(STRIP_PIXELS // width, SHARED_ROWS if threads > 1 else 1)
-        strip = round_up(share * threads, math.lcm(*graph.strides.values()))
+        """With `whole_outputs` the outputs are kept entire, to be read afterwards."""
+        graph, stages, sizes = self.graph, self.stages, self.graph.sizes(height, width)
+        pixels = STRIP_PIXELS if threads == 1 else SHARED_STRIP_PIXELS * threads
+        strip = round_up(max(pixels // width, 1), math.lcm(*graph.strides.values()))
         depth = max((sizes[stage.tensor][0] + stage.lag) * graph.strides[stage.tensor] for stage in stages)
         if height <= 2 * strip:
             strip = round_up(depth, strip)  # Each stage in one step.
@@ -159,4 +162,5 @@ class Program:
             row_bytes = left + round_up(length * stage.pitch + stage.right, CACHE_LINE) + CACHE_LINE
             rings.append((rows, length, rate, top + left, row_bytes, kept, blanks[stage.fill], reach * fills_blank))
             top += kept * row_bytes
-        return Plan(np.array(rings, RING), len(stages), -(-depth // strip), top)
+        table = np.array(rings, RING)
+        return Plan(table, address(table), len(stages), -(-depth // strip), top)

@@ -28,10 +28,15 @@ IDLE_SPINS = 16384
 
 
 def emit_program(module: Any, isa: InstructionSet, kernels: Mapping[Kernel, int]) -> None:
-    """Exports `run(job, team, threads)`, where one thread needs no team, and `assist(team, threads, seat)`."""
+    """Exports three functions.
+
+    run(job, team, threads) does a job and returns the number of candidates. One thread needs no team.
+    start(job, team, threads) lets the helpers begin before the caller joins them with `run`.
+    assist(team, threads, seat) is a helper's part. It returns when no job has come for a while.
+    """
     rows = emit_rows(module, kernels)
     walk = _emit_walk(module, isa, rows, _emit_claim(module, rows))
-    _emit_run(module, isa, walk)
+    _emit_run(module, isa, _emit_start(module), walk)
     _emit_assist(module, isa, walk)
 
 
@@ -98,8 +103,8 @@ def _emit_walk(module: Any, isa: InstructionSet, rows: Code, claim: Code) -> Cod
     return code.finish()
 
 
-def _emit_run(module: Any, isa: InstructionSet, walk: Code) -> None:
-    code = Code(module, "run", 3, exported=True)
+def _emit_start(module: Any) -> Code:
+    code = Code(module, "start", 3, exported=True)
     address, team, threads = code.arguments
     job, state = address.record(JOB), team.record(TEAM)
     with code.loop(0, job["stage_count"]) as stage:
@@ -111,11 +116,22 @@ def _emit_run(module: Any, isa: InstructionSet, walk: Code) -> None:
             _seat(team, number)["claimed"] = _seat(team, number)["done"] = 0
         state["job"] = address
         state.at("door").atomic_add(1)
+    return code.finish()
+
+
+def _emit_run(module: Any, isa: InstructionSet, start: Code, walk: Code) -> None:
+    code = Code(module, "run", 3, exported=True)
+    address, team, threads = code.arguments
+    state, started = team.record(TEAM), code.variable(0)
+    with code.when(threads > 1):
+        started.set(state["door"] & 1)
+    with code.when(started.equals(0)):
+        code.call(start, *code.arguments)
     code.call(walk, address, team, threads, 0)
     with code.when(threads > 1):
         state.at("door").atomic_add(1)
         _spin_while(isa, team, lambda _: state.at("inside").atomic_load() > 0)
-    code.finish(job["found"])
+    code.finish(address.record(JOB)["found"])
 
 
 def _emit_assist(module: Any, isa: InstructionSet, walk: Code) -> None:

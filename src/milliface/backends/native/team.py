@@ -10,16 +10,15 @@ from queue import SimpleQueue
 
 from milliface.arrays import Array, address, aligned_zeros
 from milliface.backends.native.records import SEAT, TEAM
+from milliface.codegen.library import Library
 
 
 class Team:
-    """Serves one job at a time: hold `lock` while using it."""
-
-    def __init__(self, assist: Callable[..., int], threads: int) -> None:
-        self.threads, self.process, self.lock = threads, os.getpid(), threading.Lock()
+    def __init__(self, library: Library, threads: int) -> None:
+        self.threads, self.process, self._lock = threads, os.getpid(), threading.Lock()
+        self._start, self._run, assist = (library.function(name, 3) for name in ("start", "run", "assist"))
         memory = aligned_zeros(TEAM.itemsize + threads * SEAT.itemsize)
-        record = memory[: TEAM.itemsize].view(TEAM)
-        record["yield"] = _yield_function()
+        memory[: TEAM.itemsize].view(TEAM)["yield"] = _yield_function()
         self._address = address(memory)
         self._calls: list[SimpleQueue[bool]] = [SimpleQueue() for _ in range(1, threads)]
         helpers = [
@@ -30,11 +29,22 @@ class Team:
         for helper in helpers:
             helper.start()
 
-    def run(self, function: Callable[..., int], job: int) -> int:
-        for calls in self._calls:
-            if calls.empty():
-                calls.put(True)
-        return function(job, self._address, self.threads)
+    def run(self, job: int, meanwhile: Callable[[], object]) -> int | None:
+        """Set the helpers on a job, call `meanwhile`, then join them. None if another caller has them."""
+        if not self._lock.acquire(blocking=False):
+            return None
+        try:
+            self._start(job, self._address, self.threads)
+            for calls in self._calls:
+                if calls.empty():
+                    calls.put(True)
+            meanwhile()
+        finally:  # The job's memory must not be freed under the helpers, even on Ctrl-C.
+            try:
+                found = self._run(job, self._address, self.threads)
+            finally:
+                self._lock.release()
+        return found
 
 
 def _serve(calls: SimpleQueue[bool], assist: Callable[..., int], memory: Array, threads: int, seat: int) -> None:
