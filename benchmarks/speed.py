@@ -1,6 +1,7 @@
 """Whole detections, from an array to faces, beside the peers in one run."""
 
 import argparse
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from milliface.codegen.instruction_sets import host
 from milliface.media.images import read_image
 
 SIZES = ("320x240", "640x480", "1920x1080", "4096x2160", "333x517", "1001x751", "1279x721")
+SIDE_BY_SIDE = "Two separate frames at once, against one by one"
 PEER_THRESHOLD = 0.6
 """OpenCV's own default for YuNet is 0.9 and its sample's is 0.6. A higher one only saves a peer work."""
 
@@ -28,6 +30,13 @@ def frame_of(photo: Array, size: str) -> Array:
     return np.ascontiguousarray(scaled[top : top + height, left : left + width])
 
 
+def side_by_side(pool: ThreadPoolExecutor, detector: Detector, frame: Array) -> None:
+    """Two frames that share nothing. On a shared machine even these may not run twice as fast as one."""
+    other = pool.submit(detector, frame)
+    detector(frame)
+    other.result()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peers", type=Path, help="the folder of the peers' ONNX files")
@@ -35,16 +44,17 @@ def main() -> None:
     parser.add_argument("--crowd", type=Path, help="a photo of a crowd, timed at its own size")
     parser.add_argument("--sizes", nargs="+", default=SIZES)
     parser.add_argument("--only", nargs="+", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=11)
     options = parser.parse_args()
 
     frames = {size: frame_of(read_image(options.photo), size) for size in options.sizes}
     if options.crowd:
         frames["crowd"] = read_image(options.crowd)
     one, two = Detector(threads=1), Detector(threads=2)
-    columns = {}
+    columns, pool = {}, ThreadPoolExecutor(1)
     for size, rgb in frames.items():
         contenders = {"milliface": partial(one, rgb), "milliface, two threads": partial(two, rgb)}
+        contenders[SIDE_BY_SIDE] = partial(side_by_side, pool, one, rgb)
         for name in options.only:
             frame = np.ascontiguousarray(rgb[..., ::-1]) if PEERS[name].bgr else rgb
             for runtime in runtimes_of(name):
@@ -57,6 +67,8 @@ def main() -> None:
             fastest = min(time for name, time in times.items() if name.startswith(peer))
             column[f"**Against {peer} at its fastest**"] = f"**{fastest / times['milliface']:.2f}x**"
         column["**Two threads against one**"] = f"**{times['milliface'] / times['milliface, two threads']:.2f}x**"
+        del column[SIDE_BY_SIDE]
+        column[SIDE_BY_SIDE] = f"{2 * times['milliface'] / times[SIDE_BY_SIDE]:.2f}x"
         columns[size] = column | {"Faces found": str(len(one(rgb)))}
     print(f"Instruction set: {host().name}\n")
     rows = next(iter(columns.values()))

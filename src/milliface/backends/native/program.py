@@ -25,8 +25,9 @@ from milliface.graph import IMAGE, Add, Conv, Depthwise, Graph, MaxPool, Node, U
 STRIP_PIXELS = 1 << 16
 """Strips of about this many pixels stay in cache from one stage to the next."""
 
-SHARED_STRIP_PIXELS = 1 << 18
-"""For each thread, when they share strips. The rows at the edges of a share cross between caches, so it is deeper."""
+SHARED_STRIP_PIXELS = 1 << 17
+SHARED_STRIP_ROWS = 64
+"""Each thread's share of a strip is at least this large, since the rows at its edges cross between caches."""
 
 
 class Source(NamedTuple):
@@ -144,8 +145,8 @@ class Program:
     def plan(self, height: int, width: int, threads: int, *, whole_outputs: bool) -> Plan:
         """With `whole_outputs` the outputs are kept entire, to be read afterwards."""
         graph, stages, sizes = self.graph, self.stages, self.graph.sizes(height, width)
-        pixels = STRIP_PIXELS if threads == 1 else SHARED_STRIP_PIXELS * threads
-        strip = round_up(max(pixels // width, 1), math.lcm(*graph.strides.values()))
+        share = max(SHARED_STRIP_PIXELS // width, SHARED_STRIP_ROWS) if threads > 1 else STRIP_PIXELS // width
+        strip = round_up(max(share * threads, 1), math.lcm(*graph.strides.values()))
         depth = max((sizes[stage.tensor][0] + stage.lag) * graph.strides[stage.tensor] for stage in stages)
         if height <= 2 * strip:
             strip = round_up(depth, strip)  # Each stage in one step.
