@@ -13,8 +13,8 @@ from milliface.arrays import Array
 from milliface.cli.evaluate import THRESHOLD
 from milliface.evaluate.predictions import predict, with_long_side, write_predictions
 from milliface.evaluate.wider import Predictions, precision_recall, read_labels
-from milliface.media.folders import photos_in
 from milliface.media.images import read_image
+from milliface.media.sources import photos_in
 from milliface.models import BUNDLED
 from milliface.parallel import available_cpus
 

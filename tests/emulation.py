@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from milliface import arrays, boxes, resize
+from milliface import arrays, boxes, contiguous, resize
 from milliface.backends.native import backend, program
 from milliface.backends.native.records import JOB
 from milliface.codegen.emitter import I16, I32
@@ -47,7 +47,7 @@ def use(name, monkeypatch, folder):
             isa = ModelledVnni(**asdict(isa) | {"features": ("avx2",)})
         else:
             pytest.skip(f"cannot run {name} here")
-    for module in (backend, boxes, milli, resize):
+    for module in (backend, boxes, contiguous, milli, resize):
         monkeypatch.setattr(module, "host", lambda: isa)
         if hasattr(module, "_function"):
             monkeypatch.setattr(module, "_function", cache(module._function.__wrapped__))
@@ -99,7 +99,7 @@ def _use_qemu(isa, monkeypatch, folder):
             subprocess.run(link, check=True)
             return lambda *words: memory.call(["qemu-aarch64", "-cpu", QEMU_CPUS[isa.name], executable], words, folder)
 
-    for module in (backend, boxes, milli, resize):
+    for module in (backend, boxes, contiguous, milli, resize):
         monkeypatch.setattr(module, "Library", Library)
         monkeypatch.setattr(module, "address", memory.address)
     monkeypatch.setattr(program, "address", memory.address)

@@ -92,6 +92,25 @@ def test_a_crowd_of_a_thousand(detector, astronaut):
     assert (np.diff(faces.scores) <= 0).all()
 
 
+@pytest.mark.parametrize("turns", range(4))
+def test_turned_faces_are_found_where_they_lie(detector, astronaut, turns):
+    picture, upright = astronaut[:400], detector(astronaut[:400])
+    marks = np.zeros((400, 512), int)
+    for number, (x, y) in enumerate([*upright.boxes.reshape(2, 2), *upright.landmarks[0]], 1):
+        marks[int(y), int(x)] = number
+    moved = np.array([np.argwhere(np.rot90(marks, turns) == number)[0, ::-1] for number in range(1, 8)])
+    face = detector.with_options(turned=True)(np.rot90(picture, turns))[0]
+    np.testing.assert_allclose(face.boxes.reshape(2, 2), np.sort(moved[:2], axis=0), atol=1)
+    np.testing.assert_allclose(face.landmarks[0], moved[2:], atol=1)
+
+
+def test_no_result_depends_on_the_picture_before(detector, astronaut):
+    first = detector(astronaut[:300, :333])
+    for size in ((700, 900), (301, 334), (1, 1), (64, 2000)):
+        detector(noise(*size))
+        assert detector(astronaut[:300, :333]) == first
+
+
 def test_boxes_stay_inside_the_picture(detector, astronaut):
     (face,) = detector(astronaut[75:, 190:])
     assert face.boxes[0, :2].tolist() == [0, 0]
@@ -124,6 +143,7 @@ def test_min_face_leaves_out_small_faces(detector, astronaut):
     assert len(detector(both)) == len(Detector(min_face=20)(both)) == 2
     (face,) = Detector(min_face=100)(both)
     assert iou(face.boxes[0], FACE) > 0.75
+    assert iou(Detector(min_face=100)(ASTRONAUT).boxes[0], FACE) > 0.75  # Decoded at reduced size.
     assert len(Detector(min_face=10**6)(both)) == 0
 
 

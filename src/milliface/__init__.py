@@ -12,12 +12,37 @@ from milliface.errors import ImageError, MillifaceError, ModelError
 
 if TYPE_CHECKING:
     from milliface.detector import Detector
+    from milliface.edit.cropping import align, crop
+    from milliface.edit.drawing import draw
+    from milliface.edit.hiding import anonymize
+    from milliface.edit.tracking import Tracker, track
     from milliface.faces import Faces
 
-__all__ = ["Detector", "Faces", "ImageError", "MillifaceError", "ModelError"]
+__all__ = [
+    "Detector",
+    "Faces",
+    "ImageError",
+    "MillifaceError",
+    "ModelError",
+    "Tracker",
+    "align",
+    "anonymize",
+    "crop",
+    "draw",
+    "track",
+]
 __version__ = "0.1.0"
 
-_MODULES = {"Detector": "detector", "Faces": "faces"}
+_MODULES = {
+    "Detector": "detector",
+    "Faces": "faces",
+    "Tracker": "edit.tracking",
+    "align": "edit.cropping",
+    "anonymize": "edit.hiding",
+    "crop": "edit.cropping",
+    "draw": "edit.drawing",
+    "track": "edit.tracking",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -42,6 +42,17 @@ def suppress(batches: Sequence[Array], overlap: int, longest_side: int) -> Array
     return kept[: _function()(address(faces), len(faces), overlap, cell_bits, side, address(work), address(kept))]
 
 
+def turned_back(faces: Array, turns: int, size: tuple[int, int]) -> Array:
+    """`FACE`s found in `np.rot90(picture, turns)`, whose height and width are `size`, as they lie in the picture."""
+    faces, (height, width) = faces.copy(), size
+    points = faces["points"]
+    for _ in range(turns):
+        points[:] = np.stack([(height << SUBPIXEL_BITS) - points[..., 1], points[..., 0]], axis=-1)
+        height, width = width, height
+    points[:, :2].sort(axis=1)
+    return faces
+
+
 @cache
 def _function() -> Callable[..., int]:
     return Library(host(), emit_suppress, "suppress").function("suppress", 7)

@@ -12,7 +12,8 @@ import numpy as np
 from milliface.arrays import Array, Pixels
 from milliface.backends import open_backend
 from milliface.backends.base import FRACTION_BITS
-from milliface.boxes import LOGIT_SHIFT, SUBPIXEL_BITS
+from milliface.boxes import LOGIT_SHIFT, SUBPIXEL_BITS, suppress, turned_back
+from milliface.contiguous import contiguous
 from milliface.errors import UsageError
 from milliface.faces import Faces
 from milliface.graph.model_file import Model
@@ -38,6 +39,7 @@ class Detector:
         threads: How many cores to use. The default is all that the process may use.
         backend: `native`, `reference` or `onnx`. `auto` is `native` for int8 models and `onnx` for float.
         device: None, for the CPU.
+        turned: Also find faces that lie on their side or upside down. It takes four times as long.
     """
 
     def __init__(
@@ -49,26 +51,37 @@ class Detector:
         threads: int | None = None,
         backend: str = "auto",
         device: str | None = None,
+        turned: bool = False,
     ) -> None:
+        self.model = model if isinstance(model, Model) else open_model(model)
+        self._family = FAMILIES[self.model.family](self.model, partial(open_backend, name=backend, device=device))
+        self._where: dict[str, Any] = {"backend": backend, "device": device}
+        self._configure(threshold=threshold, min_face=min_face, threads=threads, turned=turned)
+
+    def _configure(self, *, threshold: float | None, min_face: float | None, threads: int | None, turned: bool) -> None:
         if threshold is not None and not (isinstance(threshold, Real) and 0 <= threshold <= 1):
             raise UsageError(f"the threshold must be from 0 to 1, not {threshold!r}")
         if min_face is not None and not (isinstance(min_face, Real) and 0 < min_face < math.inf):
             raise UsageError(f"the smallest face must be a positive number of pixels, not {min_face!r}")
         if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= 1024):
             raise UsageError(f"the number of threads must be from 1 to 1024, not {threads!r}")
-        self._options = {
+        self._options: dict[str, Any] = {
             "threshold": threshold,
             "min_face": min_face,
             "threads": threads,
-            "backend": backend,
-            "device": device,
+            "turned": turned,
         }
-        self.model = model if isinstance(model, Model) else open_model(model)
-        self._family = FAMILIES[self.model.family](self.model, partial(open_backend, name=backend, device=device))
         self._threshold = self._family.threshold if threshold is None else float(threshold)
         self._floor, self._min_face = _least_logit(self._threshold), min_face
         self._threads = int(threads or available_cpus())
         self._frame_threads = self._threads if threads else min(self._threads, MOST_THREADS_A_FRAME)
+
+    def with_options(self, **changes: Any) -> "Detector":
+        """Another `threshold`, `min_face`, `threads` or `turned`, at no cost: the two share their compiled model."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        other._configure(**self._options | changes)
+        return other
 
     @property
     def threshold(self) -> float:
@@ -84,28 +97,36 @@ class Detector:
 
     def __call__(self, image: Picture, *, bgr: bool = False) -> Faces:
         """The faces in a path, encoded bytes, a PIL image or a uint8 array. `bgr` is for OpenCV's arrays."""
-        return self.find(*as_pixels(image, bgr))
+        if isinstance(image, np.ndarray):
+            return self.find(*as_pixels(image, bgr))
+        from milliface.media.images import read_photo
+
+        photo = read_photo(image, self.scale)
+        return self.find(photo.pixels, size=photo.size)
 
     def map(self, images: Iterable[Picture], *, bgr: bool = False) -> Iterator[Faces]:
         """The faces in each image, lazily and in order. Each thread reads and searches images of its own."""
         # An array is copied before the next is asked for: a camera loop may fill the same one again.
         held = (i.copy(order="K") if self._threads > 1 and isinstance(i, np.ndarray) else i for i in images)
-        return ordered_map(lambda image: self.find(*as_pixels(image, bgr), threads=1), held, self._threads)
+        return ordered_map(partial(self.with_options(threads=1), bgr=bgr), held, self._threads)
 
-    def find(
-        self,
-        pixels: Pixels,
-        bgr: bool = False,
-        *,
-        size: tuple[int, int] | None = None,
-        threads: int | None = None,
-    ) -> Faces:
+    def find(self, pixels: Pixels, bgr: bool = False, *, size: tuple[int, int] | None = None) -> Faces:
         """The faces in `pixels`, which may be a scaled copy of a picture of `size` (height, width)."""
         size = size or (pixels.shape[0], pixels.shape[1])
         if self._min_face:
             height, width = (max(round(side * self.scale), 1) for side in size)
             pixels = resize(pixels, min(height, pixels.shape[0]), min(width, pixels.shape[1]))
-        faces = _to_float(self._family.find(pixels, size, self._floor, bgr, threads or self._frame_threads))
+        settings = (self._floor, bgr, self._frame_threads)
+        found = self._family.find(pixels, size, *settings)
+        if self._options["turned"]:
+            views = [found]
+            for turns in (1, 2, 3):
+                seen = size[::-1] if turns % 2 else size
+                views.append(
+                    turned_back(self._family.find(contiguous(np.rot90(pixels, turns)), seen, *settings), turns, seen)
+                )
+            found = suppress(views, self._family.overlap, max(size))
+        faces = _to_float(found)
         if self._min_face:
             return faces[(faces.boxes[:, 2:] - faces.boxes[:, :2]).max(1) >= MIN_FACE_SLACK * self._min_face]
         return faces
@@ -116,7 +137,7 @@ class Detector:
         return min(self._family.reliable_face / self._min_face, 1) if self._min_face else 1
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), **self._options), (self.model,)  # type: ignore[arg-type]
+        return partial(type(self), **self._where, **self._options), (self.model,)
 
 
 def _least_logit(threshold: float) -> int:

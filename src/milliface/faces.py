@@ -23,17 +23,19 @@ class Faces:
     landmarks: NDArray[np.float32]
     """(n, 5, 2): x, y of the eyes, the nose and the mouth's corners, left in the picture first.
     Those of a face that the edge cuts off may lie outside the picture."""
+    tracks: NDArray[np.int64] | None = None
+    """(n,): in a video, an id from 1 up that stays with each face."""
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, index: int | slice | Sequence[int] | NDArray[np.integer | np.bool_]) -> Faces:
-        rows = np.atleast_1d(np.arange(len(self))[index])
-        return Faces(self.boxes[rows], self.scores[rows], self.landmarks[rows])
+        rows = [index] if isinstance(index, int | np.integer) else index
+        tracks = None if self.tracks is None else self.tracks[rows]
+        return Faces(self.boxes[rows], self.scores[rows], self.landmarks[rows], tracks)
 
     def __iter__(self) -> Iterator[Faces]:
-        for row in range(len(self)):
-            yield Faces(self.boxes[row, None], self.scores[row, None], self.landmarks[row, None])
+        return (self[row] for row in range(len(self)))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Faces):

@@ -15,6 +15,7 @@ from milliface.arrays import Pixels, address
 from milliface.codegen.emitter import I8, I16, I32, I64, Code, Value, vector
 from milliface.codegen.instruction_sets import host
 from milliface.codegen.library import Library
+from milliface.contiguous import contiguous
 
 _PAIR_BYTES = 32
 """The weights of two neighbouring pixels: eight int32, three for each and two unused."""
@@ -26,7 +27,7 @@ def resize(image: Pixels, height: int, width: int) -> Pixels:
     if image.shape[:2] == (height, width):
         return image
     assert image.dtype == np.uint8 and image.shape[2] == 3 and image.size and height > 0 and width > 0
-    image = image if image.strides[1:] == (3, 1) else np.ascontiguousarray(image)
+    image = contiguous(image)
     pairs = (-(-image.shape[1] // width) + (image.shape[1] % width != 0) + 1) // 2
     result = np.empty(3 * height * width + 1, np.uint8)  # Pixels are stored four bytes at a time.
     table = np.empty(width * (8 + pairs * _PAIR_BYTES), np.uint8)

@@ -62,7 +62,7 @@ def test_whole_detections_are_the_same(isa, astronaut):
     isa()
     detector = Detector(threshold=0.02, threads=1)
     assert len(expected) > 3
-    assert detector(astronaut) == expected
+    assert detector(np.asfortranarray(astronaut)) == expected
     assert detector(astronaut[..., ::-1].copy(), bgr=True) == expected
 
 

@@ -7,12 +7,13 @@ import pytest
 from PIL import Image, ImageOps
 
 from milliface import ImageError
-from milliface.media.images import read_image
+from milliface.media.images import read_image, read_photo, register_heif
 from tests.pictures import ASTRONAUT
 
 
 def encoded(image, kind, **options):
     file = io.BytesIO()
+    register_heif()
     image.save(file, kind, **options)
     return file.getvalue()
 
@@ -27,13 +28,16 @@ def photo(astronaut):
     return astronaut[30:190, 130:330]
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_every_orientation_is_read_as_displayed(photo, kind, orientation):
     exif, stored = Image.Exif(), Image.fromarray(photo)
     exif[0x0112] = stored.getexif()[0x0112] = orientation
     expected = np.asarray(ImageOps.exif_transpose(stored))
-    file = encoded(stored, kind, exif=exif)
+    file = (
+        encoded(stored, kind, exif=exif.tobytes(), quality=90) if kind == "HEIF" else encoded(stored, kind, exif=exif)
+    )
+    assert read_photo(file).size == expected.shape[:2]
     assert difference(read_image(file), expected) < 5
     assert difference(read_image(Image.open(io.BytesIO(file))), expected) < 5
 
@@ -62,6 +66,13 @@ def test_grey_modes(photo, mode, kind):
     grey = photo[..., 1]
     image = Image.fromarray(grey.astype(np.uint16) * 257) if mode == "I;16" else Image.fromarray(grey).convert(mode)
     assert difference(read_image(encoded(image, kind)), np.dstack([grey] * 3)) < 4
+
+
+def test_a_jpeg_is_decoded_no_larger_than_it_need_be():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    photo = read_photo(encoded(Image.new("RGB", (1600, 800)), "JPEG", exif=exif), scale=0.25)
+    assert (photo.size, photo.pixels.shape) == ((1600, 800), (400, 200, 3))
 
 
 def test_stray_bytes_in_a_jpeg_are_harmless(astronaut):

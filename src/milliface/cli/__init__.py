@@ -13,7 +13,9 @@ from milliface.cli.messages import complain
 from milliface.errors import MillifaceError, UsageError
 
 COMMANDS = {
-    "detect": ("detect", "find the faces in photos"),
+    "detect": ("detect", "find the faces in photos, video or a camera"),
+    "anonymize": ("anonymize", "write copies with every head hidden"),
+    "crop": ("crop", "cut out each face"),
     "info": ("info", "describe a model, and how this machine runs it"),
     "import": ("import_", "make a model file from a training checkpoint"),
     "quantize": ("quantize", "make an int8 model from a float one"),

@@ -10,7 +10,7 @@ from milliface.cli.options import add_detector_arguments, make_detector, positiv
 from milliface.errors import DataError, UsageError
 from milliface.evaluate.predictions import predict, read_predictions, write_predictions
 from milliface.evaluate.wider import SUBSETS, Labels, Predictions, precision_recall, read_labels
-from milliface.media.folders import photos_in
+from milliface.media.sources import photos_in
 
 THRESHOLD = 0.02
 """Low, so that the curves reach the detector's whole recall."""
@@ -32,8 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    if options.predictions and (options.model or options.size or options.save or options.min_face):
-        raise UsageError("--predictions runs no model, so it does not go with --model, --size, --min-face or --save")
+    if options.predictions and (options.model or options.size or options.save or options.min_face or options.turned):
+        raise UsageError("--predictions runs no model, so it does not go with a model's options, --size or --save")
     if options.plot:
         from milliface.evaluate.plots import check_plot_path, plot_precision_recall
 

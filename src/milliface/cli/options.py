@@ -17,20 +17,25 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_detector_arguments(parser: argparse.ArgumentParser, threshold: float | None = None) -> None:
+def add_detector_arguments(parser: argparse.ArgumentParser, threshold: float | None = None, turned: str = "no") -> None:
     group = parser.add_argument_group("detector")
     group.add_argument("--model", help=f"{MODEL_HELP} (default: milli)")
     group.add_argument(
         "--threshold", type=float, default=threshold, help=f"the least score (default: {threshold or 0.5})"
     )
     group.add_argument("--min-face", type=float, metavar="PIXELS", help="the smallest face wanted; larger is faster")
+    group.add_argument(
+        "--turned",
+        action=argparse.BooleanOptionalAction,
+        help=f"also look sideways and upside down (default: {turned})",
+    )
     group.add_argument("--threads", type=positive, help="cores to use (default: all)")
     group.add_argument("--backend", choices=BACKENDS, default="auto", help="default: native for int8, else onnx")
     group.add_argument("--device", help="default: cpu")
 
 
 def make_detector(options: argparse.Namespace) -> Detector:
-    names = ("threshold", "min_face", "threads", "backend", "device")
+    names = ("threshold", "min_face", "threads", "backend", "device", "turned")
     return Detector(options.model or "milli", **{name: getattr(options, name) for name in names})
 
 

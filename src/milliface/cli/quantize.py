@@ -9,7 +9,7 @@ from milliface.compress.calibration import calibration_crops
 from milliface.compress.quantize import quantize
 from milliface.errors import DataError, UsageError
 from milliface.graph.model_file import save_model
-from milliface.media.folders import photos_in
+from milliface.media.sources import photos_in
 from milliface.models import model_path
 from milliface.models.checkpoints import import_model
 

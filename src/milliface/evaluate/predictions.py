@@ -22,9 +22,11 @@ def with_long_side(photo: Pixels, side: int | None) -> Pixels:
 
 
 def predict(detector: Detector, photos: Mapping[str, Path], long_side: int | None) -> Predictions:
+    single = detector.with_options(threads=1)
+
     def one(path: Path) -> Array:
         photo = read_image(path)
-        faces = detector.find(with_long_side(photo, long_side), size=(len(photo), photo.shape[1]), threads=1)
+        faces = single.find(with_long_side(photo, long_side), size=(len(photo), photo.shape[1]))
         return np.column_stack([faces.boxes[:, :2], faces.boxes[:, 2:] - faces.boxes[:, :2], faces.scores]).astype(
             float
         )

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from milliface.arrays import Array, Pixels
+from milliface.contiguous import contiguous
 from milliface.errors import ImageError
 
 if TYPE_CHECKING:
@@ -31,14 +32,14 @@ def as_pixels(picture: Picture, bgr: bool = False) -> tuple[Pixels, bool]:
             "(height, width, 3) for RGB, (height, width, 4) for RGBA or (height, width) for grey"
         )
     check_size("the array", picture.shape[1], picture.shape[0])
-    if picture.strides[1:] == (3, -1):  # frame[..., ::-1] needs no copy.
+    if picture.shape[2] == 3 and picture.strides[1:] == (3, -1):  # frame[..., ::-1] needs no copy.
         return picture[..., ::-1], not bgr
-    if picture.shape[2] == 3 and picture.strides[1:] == (3, 1):
-        return picture, bgr
-    pixels = np.empty((*picture.shape[:2], 3), np.uint8)
-    for channel in range(3):  # Three long loops are much faster than NumPy's many loops of three.
-        pixels[..., channel] = picture[..., channel % picture.shape[2]]
-    return pixels, bgr
+    return contiguous(picture), bgr
+
+
+def as_rgb(picture: Picture) -> Pixels:
+    pixels, bgr = as_pixels(picture)
+    return contiguous(pixels[..., ::-1]) if bgr else pixels
 
 
 def check_size(name: str, width: int, height: int) -> None:

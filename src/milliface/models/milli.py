@@ -19,9 +19,6 @@ from milliface.resize import resize
 
 NETWORK = "network"
 
-OVERLAP = 102
-"""Suppression's IoU, in 256ths: 0.4."""
-
 SURE_UP_TO = 288
 """A picture whose shorter side is longer than this may hold a face too large for one pass, so it gets another."""
 
@@ -42,6 +39,8 @@ _SCALE_BITS = 16
 
 class Milli:
     threshold = 0.5
+    overlap = 102
+    """Suppression's IoU, in 256ths."""
     reliable_face = 20
     """The size in pixels to which a picture's smallest wanted face may be shrunk."""
 
@@ -65,7 +64,7 @@ class Milli:
         """The `FACE`s, best first, in a picture of `size` (height, width), of which `image` may be a scaled copy."""
         found: list[Array] = []
         self._search(found, image, 0, size, floor, bgr, threads)
-        return suppress(found, OVERLAP, max(size))
+        return suppress(found, self.overlap, max(size))
 
     def _search(
         self, found: list[Array], image: Pixels, level: int, size: tuple[int, int], floor: int, bgr: bool, threads: int

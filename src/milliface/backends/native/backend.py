@@ -14,6 +14,7 @@ from milliface.backends.native.scheduler import emit_program
 from milliface.backends.native.team import Team
 from milliface.codegen.instruction_sets import InstructionSet, host
 from milliface.codegen.library import Library
+from milliface.contiguous import contiguous
 from milliface.errors import UsageError
 from milliface.graph import Graph
 from milliface.graph.checks import check
@@ -129,4 +130,4 @@ def _checked(image: Pixels, threads: int) -> tuple[Pixels, int]:
     if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3:
         raise UsageError(f"a back end takes (height, width, 3) uint8, not {image.shape} {image.dtype}")
     worthwhile = image.shape[0] * image.shape[1] >= threads * PIXELS_PER_THREAD
-    return image if image.strides[1:] == (3, 1) else np.ascontiguousarray(image), threads if worthwhile else 1
+    return contiguous(image), threads if worthwhile else 1

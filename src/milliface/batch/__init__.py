@@ -1,0 +1,1 @@
+"""Doing one job on many inputs, on this machine or on Ray."""

@@ -1,0 +1,114 @@
+"""Reading video files, cameras and streams through PyAV."""
+
+import re
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+from av.video.reformatter import VideoReformatter
+
+from milliface.errors import ImageError
+from milliface.media.frames import Clip, Frame
+from milliface.media.newest import newest
+from milliface.media.pixels import check_size
+from milliface.media.saving import with_suffix_among
+from milliface.media.sources import CAMERA, is_device, is_stream, without_password
+from milliface.media.video_frames import VideoFrame
+from milliface.media.video_writer import CONTAINERS, write_video
+
+FILE_FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,ogg,asf,mxf,dv,nut,ivf,h264,hevc,m4v,yuv4mpegpipe"
+"""Playlists are not among them: a file must not make us open other files or the network."""
+
+STREAM_TIMEOUT = 20
+
+
+class Video(Clip):
+    def __init__(self, source: str, threads: int = 1) -> None:
+        self.name, self.threads = without_password(source), threads
+        with self._explained("cannot be opened" if is_stream(source) else "not an image or a video, or a damaged one"):
+            self.container = _open(source)
+        pictures = [s for s in self.container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
+        if not pictures or pictures[0].codec_context is None:
+            self.container.close()
+            raise ImageError(f"{self.name}: holds no video that can be decoded")
+        self.stream = max(pictures, key=lambda stream: stream.width * stream.height if stream.codec_context else 0)
+        check_size(self.name, self.stream.width, self.stream.height)
+        self.is_live = is_stream(source) and not self.container.duration
+        self.rate = self.stream.guessed_rate or self.stream.average_rate or Fraction(25)
+        self.length = self.stream.frames or None
+        self.stream.thread_count = threads
+        self.stream.thread_type = "SLICE" if self.is_live else "AUTO"  # Threads by frame would add delay.
+        self.sound: deque[av.Packet[Any]] | None = None
+        """Where audio packets go as they are met, while a copy is being written."""
+
+    def __iter__(self) -> Iterator[Frame]:
+        decoded, converter = enumerate(self._decode()), VideoReformatter()
+        for index, raw in newest(decoded) if self.is_live else decoded:
+            with self._explained("the video is damaged"):
+                frame = VideoFrame(raw, index, converter, self.threads)
+            yield frame
+
+    def copy_name(self, path: Path) -> Path:
+        return with_suffix_among(path, CONTAINERS, ".mp4")
+
+    @contextmanager
+    def writer(self, path: Path) -> Iterator[Callable[[Frame], None]]:
+        self.sound = deque()
+        with write_video(path, self.stream, self.rate, self.sound, self.threads, is_live=self.is_live) as write:
+            yield write
+
+    def _decode(self) -> Iterator[av.VideoFrame]:
+        time_base = self.stream.time_base or Fraction(1, 90000)
+        step, last, end = max(round(1 / (self.rate * time_base)), 1), None, 0.0
+        # A copy may still need the streams after the last frame. The container then closes when it is dropped.
+        with self.container if self.sound is None else nullcontext(), self._explained("the video is damaged"):
+            for packet in self.container.demux():
+                if packet.pts is not None and packet.time_base:
+                    end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+                if packet.stream.type == "audio" and packet.size and self.sound is not None:
+                    self.sound.append(packet)
+                for frame in self._frames_of(packet, may_fail=self.is_live or last is None):
+                    stamp = frame.pts if frame.best_effort_timestamp is None else frame.best_effort_timestamp
+                    if stamp is None or (last is not None and stamp <= last):  # Raw streams have none.
+                        stamp = 0 if last is None else last + (step if stamp is None else 1)
+                    frame.pts, frame.time_base, last = stamp, time_base, stamp
+                    yield frame
+            stated = (self.container.duration or 0) / av.time_base
+            if last is None:
+                raise ImageError(f"{self.name}: holds no frame that can be decoded")
+            if re.match("mov|matroska", self.container.format.name) and end < 0.9 * stated - 0.25:
+                raise ImageError(f"{self.name}: the video ends early, at {end:.1f} of {stated:.1f} s (truncated file)")
+
+    def _frames_of(self, packet: "av.Packet[Any]", may_fail: bool) -> list[av.VideoFrame]:
+        try:
+            return self.stream.decode(packet) if packet.stream is self.stream else []
+        except av.InvalidDataError:
+            if not may_fail:  # A stream loses packets, and a recording of one may start between key frames.
+                raise
+            return []
+
+    @contextmanager
+    def _explained(self, problem: str) -> Iterator[None]:
+        try:
+            yield
+        except av.FFmpegError as error:
+            raise ImageError(f"{self.name}: {problem} ({error.strerror})") from None  # The cause has the password.
+
+
+def _open(source: str) -> av.container.InputContainer:
+    if not is_stream(source):
+        limits = {"protocol_whitelist": "file", "format_whitelist": FILE_FORMATS}
+        return av.open(f"file:{source}", container_options=limits, metadata_errors="replace")
+    kind, camera = None, source.removeprefix(CAMERA)
+    if is_device(source):
+        kind, source = {
+            "darwin": ("avfoundation", camera),
+            "win32": ("dshow", f"video={camera}"),
+        }.get(sys.platform, ("v4l2", f"/dev/video{camera}" if camera.isdecimal() else camera))
+    options = {"framerate": "30"} if kind == "avfoundation" else {}
+    return av.open(source, format=kind, container_options=options, timeout=STREAM_TIMEOUT, metadata_errors="replace")
