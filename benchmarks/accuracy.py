@@ -21,15 +21,21 @@ from milliface.parallel import available_cpus
 SIZES = (320, 640, None)
 
 
-def peer_predictions(name: str, folder: Path, photos: dict[str, Path], size: int | None) -> Predictions:
-    detect: Callable[[Array], Array] = PEERS[name].open(folder, "ONNX Runtime", THRESHOLD, available_cpus())
+def peer_predictions(
+    name: str, folder: Path, photos: dict[str, Path], size: int | None, as_published: bool
+) -> Predictions:
+    """YuNet's published figures take the product of its two scores, where OpenCV takes the root of that."""
+    power = 2 if as_published else 1
+    detect: Callable[[Array], Array] = PEERS[name].open(
+        folder, "ONNX Runtime", THRESHOLD ** (1 / power), available_cpus()
+    )
     predictions = {}
     for key, path in photos.items():
         photo = read_image(path)
         frame = with_long_side(photo, size)
         rows = detect(np.ascontiguousarray(frame[..., ::-1]) if PEERS[name].bgr else frame)
         scale = np.tile(np.divide(photo.shape[1::-1], frame.shape[1::-1]), 2)
-        predictions[key] = np.column_stack([rows[:, :4] * scale, rows[:, -1]])
+        predictions[key] = np.column_stack([rows[:, :4] * scale, rows[:, -1] ** power])
     return predictions
 
 
@@ -44,19 +50,20 @@ def main() -> None:
     labels = read_labels(options.wider)
     photos = {path.stem: path for path in photos_in(options.wider) if path.stem in labels}
 
-    def row(name: str) -> Iterator[str]:
-        yield name
+    def row(name: str, as_published: bool = False) -> Iterator[str]:
+        yield f"{name}, scored as published" if as_published else name
         for size in SIZES:
             if name in PEERS:
-                predictions = peer_predictions(name, options.peers, photos, size)
+                predictions = peer_predictions(name, options.peers, photos, size, as_published)
             else:
                 predictions = predict(Detector(name, threshold=THRESHOLD), photos, size)
-            if options.save:
+            if options.save and not as_published:
                 write_predictions(predictions, labels, options.save / f"{Path(name).stem}-{size or 'full'}")
             curves = precision_recall(predictions, labels).values()
             yield " / ".join(f"{100 * curve.average_precision:.2f}" for curve in curves)
 
-    print_table(["Easy / medium / hard", "320 px", "640 px", "Full size"], map(row, options.models))
+    rows = [*map(row, options.models), *(row(name, True) for name in options.models if name == "YuNet-n")]
+    print_table(["Easy / medium / hard", "320 px", "640 px", "Full size"], rows)
     if options.face_free:
         empty, thresholds = list(photos_in(options.face_free)), (0.3, 0.4, 0.5, 0.6)
         scores = np.concatenate([faces.scores for faces in Detector(threshold=thresholds[0]).map(empty)])

@@ -116,20 +116,27 @@ class Detector:
         if self._min_face:
             height, width = (max(round(side * self.scale), 1) for side in size)
             pixels = resize(pixels, min(height, pixels.shape[0]), min(width, pixels.shape[1]))
-        settings = (self._floor, bgr, self._frame_threads)
-        found = self._family.find(pixels, size, *settings)
-        if self._options["turned"]:
-            views = [found]
-            for turns in (1, 2, 3):
-                seen = size[::-1] if turns % 2 else size
-                views.append(
-                    turned_back(self._family.find(contiguous(np.rot90(pixels, turns)), seen, *settings), turns, seen)
-                )
-            found = suppress(views, self._family.overlap, max(size))
-        faces = _to_float(found)
+        faces = _to_float((self._search_turned if self._options["turned"] else self._search)(pixels, size, bgr))
         if self._min_face:
             return faces[(faces.boxes[:, 2:] - faces.boxes[:, :2]).max(1) >= MIN_FACE_SLACK * self._min_face]
         return faces
+
+    def _search(self, pixels: Pixels, size: tuple[int, int], bgr: bool) -> Array:
+        return self._family.find(pixels, size, self._floor, bgr, self._frame_threads)
+
+    def _search_turned(self, pixels: Pixels, size: tuple[int, int], bgr: bool) -> Array:
+        """A threshold below the model's own holds only upright and the way up that shows the most faces.
+
+        In the other views, weak candidates are nearly all false, and would triple the false alarms.
+        """
+        views = []
+        for turns in range(4):
+            seen = size[::-1] if turns % 2 else size
+            views.append(turned_back(self._search(contiguous(np.rot90(pixels, turns)), seen, bgr), turns, seen))
+        margins = [(view["rank"] >> LOGIT_SHIFT) - _least_logit(self._family.threshold) for view in views]
+        likeliest = np.argmax([margin.clip(min=0).sum() for margin in margins])
+        views = [view if turns in (0, likeliest) else view[margins[turns] >= 0] for turns, view in enumerate(views)]
+        return suppress(views, self._family.overlap, max(size))
 
     @property
     def scale(self) -> float:

@@ -17,8 +17,9 @@ from milliface.media.video_frames import VideoFrame
 CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm", ".avi": "avi"}
 CONTAINERS |= {".ts": "mpegts", ".mts": "mpegts", ".m2ts": "mpegts"}
 
-# With no B-frames, packets stay in the order and at the times of their frames in every container.
-H264 = "libx264", {"preset": "superfast", "crf": "20", "bf": "0", "a53cc": "0"}
+# x264's fastest search, with the cheap tools that save most bytes put back. It makes no B-frames, so packets
+# keep the order and the times of their frames in every container.
+H264 = "libx264", {"preset": "ultrafast", "crf": "21", "x264-params": "cabac=1:deblock=0,0:8x8dct=1", "a53cc": "0"}
 VP9 = "libvpx-vp9", {"deadline": "realtime", "cpu-used": "8", "crf": "24", "b": "0"}
 
 
