@@ -127,7 +127,7 @@ class Detector:
     def _search_turned(self, pixels: Pixels, size: tuple[int, int], bgr: bool) -> Array:
         """A threshold below the model's own holds only upright and the way up that shows the most faces.
 
-        In the other views, weak candidates are nearly all false, and would triple the false alarms.
+        In the other views, weak candidates are nearly all false, and would multiply the false alarms.
         """
         views = []
         for turns in range(4):

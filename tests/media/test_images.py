@@ -75,6 +75,12 @@ def test_a_jpeg_is_decoded_no_larger_than_it_need_be():
     assert (photo.size, photo.pixels.shape) == ((1600, 800), (400, 200, 3))
 
 
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.filterwarnings("ignore")
+def test_damaged_exif_is_ignored(photo, kind):
+    assert difference(read_image(encoded(Image.fromarray(photo), kind, exif=b"Exif\0\0no TIFF header")), photo) < 5
+
+
 def test_stray_bytes_in_a_jpeg_are_harmless(astronaut):
     stray = ASTRONAUT.read_bytes().replace(b"\xff\xda", b"\0\0\0\xff\xda", 1)
     np.testing.assert_array_equal(read_image(stray), astronaut)

@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import struct
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -80,12 +81,14 @@ def decode(image: Image.Image, name: str, file: IO[bytes] | None = None, scale: 
     stored = None
     if file and image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L"):
         width, height = (math.ceil(side * max(scale, 1 / 8)) if scale <= 0.5 else 0 for side in image.size)
-        file.seek(0)
-        with suppress(ValueError):  # Pillow, slower, also reads JPEGs with harmless faults and rare layouts.
+        with suppress(ValueError):  # Pillow, slower, also reads pipes, rare layouts and JPEGs with harmless faults.
+            file.seek(0)
             stored = simplejpeg.decode_jpeg(file.read(), min_height=height, min_width=width)
     if stored is None:
         stored = _eight_bits(image, name)
-    orientation = image.getexif().get(ORIENTATION_TAG)  # Only now: loading a TIFF turns it and drops the tag.
+    orientation = None
+    with suppress(SyntaxError, struct.error):  # Viewers show a picture whose EXIF is damaged as it is stored.
+        orientation = image.getexif().get(ORIENTATION_TAG)  # Only now: loading a TIFF turns it and drops the tag.
     shown, turned = upright(stored, orientation), orientation in (5, 6, 7, 8)
     return Photo(
         as_rgb(shown),
