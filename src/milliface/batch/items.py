@@ -29,6 +29,8 @@ class Item:
 
 def collect(sources: Sequence[str], skip: Skip, output: Path | None = None) -> list[Item]:
     """Every input, with folders read through. An `output` folder inside one of them is left out."""
+    if "" in sources:
+        raise UsageError("a path is empty; for the current folder, write .")
     places = {source: Path(os.path.normpath(Path(source).absolute())) for source in sources if not is_stream(source)}
     folders = [place if place.is_dir() else place.parent for place in places.values()]
     root, items = Path(os.path.commonpath(folders or [Path()])), []
