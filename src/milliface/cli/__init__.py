@@ -24,21 +24,22 @@ COMMANDS = {
 
 
 def program() -> int:
-    """`main` as a whole process. Searching the imported modules for garbage would take a sixth of a short run."""
-    gc.set_threshold(50_000)
-    status = main()
-    gc.freeze()
-    return status
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns 0, 1 if some input failed, or 2 for a wrong call."""
-    arguments = sys.argv[1:] if arguments is None else arguments
-    if arguments and arguments[0] != "quantize":
+    """`main`, with the settings that suit a whole process."""
+    if sys.argv[1:2] != ["quantize"]:
         # Starting BLAS's threads takes longer than a detection does, and they go on spinning beside ours.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Searching the imported modules for garbage, as they load and at exit, would take a sixth of a short run.
+    gc.disable()
+    _parser(sys.argv[1:2])
+    gc.freeze()
+    gc.enable()
+    return main(sys.argv[1:])
+
+
+def main(arguments: Sequence[str]) -> int:
+    """Returns 0, 1 if some input failed, or 2 for a wrong call."""
     try:
         options = _parser(arguments[:1]).parse_args(arguments)
         status: int = options.run(options)
