@@ -16,7 +16,6 @@ from milliface.codegen.instruction_sets import host
 from milliface.media.images import read_image
 
 SIZES = ("320x240", "640x480", "1920x1080", "4096x2160", "333x517", "1001x751", "1279x721")
-SIDE_BY_SIDE = "Two separate frames at once, against one by one"
 PEER_THRESHOLD = 0.6
 """OpenCV's own default for YuNet is 0.9 and its sample's is 0.6. A higher one only saves a peer work."""
 
@@ -37,6 +36,32 @@ def side_by_side(pool: ThreadPoolExecutor, detector: Detector, frame: Array) -> 
     other.result()
 
 
+def against_peers(rgb: Array, options: argparse.Namespace) -> dict[str, str]:
+    contenders = {"milliface": partial(Detector(threads=1), rgb)}
+    for name in options.only:
+        frame = np.ascontiguousarray(rgb[..., ::-1]) if PEERS[name].bgr else rgb
+        for runtime in runtimes_of(name):
+            contenders[f"{name}, {runtime}"] = partial(PEERS[name].open(options.peers, runtime, PEER_THRESHOLD), frame)
+    times = race(contenders, options.rounds)
+    column = {name: f"{time:.3g}" for name, time in times.items()}
+    for peer in options.only:
+        fastest = min(time for name, time in times.items() if name.startswith(peer))
+        column[f"**Against {peer} at its fastest**"] = f"**{fastest / times['milliface']:.2f}x**"
+    return column | {"Faces found": str(len(contenders["milliface"]()))}
+
+
+def against_one_thread(rgb: Array, options: argparse.Namespace) -> dict[str, str]:
+    """A race of its own: a virtual core left idle through the peers' turns often wakes on a busy physical one."""
+    one = Detector(threads=1)
+    with ThreadPoolExecutor(1) as pool:
+        contenders = {"one": partial(one, rgb), "two": partial(Detector(threads=2), rgb)}
+        times = race(contenders | {"apart": partial(side_by_side, pool, one, rgb)}, 2 * options.rounds)
+    return {
+        "**Two threads against one**": f"**{times['one'] / times['two']:.2f}x**",
+        "Two separate frames at once, against one by one": f"{2 * times['one'] / times['apart']:.2f}x",
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peers", type=Path, help="the folder of the peers' ONNX files")
@@ -50,29 +75,9 @@ def main() -> None:
     frames = {size: frame_of(read_image(options.photo), size) for size in options.sizes}
     if options.crowd:
         frames["crowd"] = read_image(options.crowd)
-    one, two = Detector(threads=1), Detector(threads=2)
-    columns, pool = {}, ThreadPoolExecutor(1)
-    for size, rgb in frames.items():
-        contenders = {"milliface": partial(one, rgb), "milliface, two threads": partial(two, rgb)}
-        contenders[SIDE_BY_SIDE] = partial(side_by_side, pool, one, rgb)
-        for name in options.only:
-            frame = np.ascontiguousarray(rgb[..., ::-1]) if PEERS[name].bgr else rgb
-            for runtime in runtimes_of(name):
-                contenders[f"{name}, {runtime}"] = partial(
-                    PEERS[name].open(options.peers, runtime, PEER_THRESHOLD), frame
-                )
-        times = race(contenders, options.rounds)
-        column = {name: f"{time:.3g}" if time < 100 else f"{time:.0f}" for name, time in times.items()}
-        for peer in options.only:
-            fastest = min(time for name, time in times.items() if name.startswith(peer))
-            column[f"**Against {peer} at its fastest**"] = f"**{fastest / times['milliface']:.2f}x**"
-        column["**Two threads against one**"] = f"**{times['milliface'] / times['milliface, two threads']:.2f}x**"
-        del column[SIDE_BY_SIDE]
-        column[SIDE_BY_SIDE] = f"{2 * times['milliface'] / times[SIDE_BY_SIDE]:.2f}x"
-        columns[size] = column | {"Faces found": str(len(one(rgb)))}
+    columns = [against_peers(rgb, options) | against_one_thread(rgb, options) for rgb in frames.values()]
     print(f"Instruction set: {host().name}\n")
-    rows = next(iter(columns.values()))
-    print_table(["ms", *columns], ([row, *(column[row] for column in columns.values())] for row in rows))
+    print_table(["ms", *frames], ([row, *(column[row] for column in columns)] for row in columns[0]))
 
 
 if __name__ == "__main__":
