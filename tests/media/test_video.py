@@ -131,7 +131,9 @@ def test_a_slow_consumer_gets_the_newest():
         next(frames)
 
 
-def test_a_live_stream_skips_to_its_newest_frame(astronaut, tmp_path, detector):
+@pytest.fixture
+def live(astronaut, tmp_path):
+    """The URL of a stream of 40 frames, served on the loopback address."""
     contents = write_clip(tmp_path / "a.ts", panning(astronaut, 40)[0]).read_bytes()
 
     def serve(server):
@@ -140,11 +142,24 @@ def test_a_live_stream_skips_to_its_newest_frame(astronaut, tmp_path, detector):
 
     with socket.create_server(("127.0.0.1", 0)) as server:
         threading.Thread(target=serve, args=(server,), daemon=True).start()
-        seen = []
-        for frame, faces in track(f"tcp://127.0.0.1:{server.getsockname()[1]}", detector):
-            seen.append((frame.index, len(faces)))
-            time.sleep(0.3)
+        yield f"tcp://127.0.0.1:{server.getsockname()[1]}"
+
+
+def test_a_live_stream_skips_to_its_newest_frame(live, detector):
+    seen = []
+    for frame, faces in track(live, detector):
+        seen.append((frame.index, len(faces)))
+        time.sleep(0.3)
     assert len(seen) < 20 and seen[-1] == (39, 1)
+
+
+@pytest.mark.parametrize("ending", [KeyboardInterrupt, ImageError])
+def test_a_live_recording_is_kept_however_it_ends(live, tmp_path, ending):
+    stream = open_source(live)
+    with pytest.raises(ending), stream.writer(tmp_path / "kept.mp4") as write:
+        write(next(iter(stream)))
+        raise ending
+    assert len(read_clip(tmp_path / "kept.mp4").pixels) == 1
 
 
 def test_a_camera_is_opened_as_a_device(monkeypatch):

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import chain
 
 import numpy as np
@@ -35,8 +36,13 @@ DRIFT = 0.04
 def anonymize(picture: Picture, faces: Faces | None = None, *, method: str = "fill") -> Pixels:
     """A copy, as RGB, with every head hidden. Without `faces`, it searches as `milliface anonymize` does."""
     frame = Frame(as_rgb(picture))
-    hide(frame, heads(Detector(threshold=THRESHOLD, turned=True)(frame.pixels) if faces is None else faces), method)
+    hide(frame, heads(_detector()(frame.pixels) if faces is None else faces), method)
     return frame.pixels
+
+
+@cache
+def _detector() -> Detector:
+    return Detector(threshold=THRESHOLD, turned=True)
 
 
 def heads(faces: Faces) -> Array:

@@ -40,7 +40,7 @@ def write_video(
             copy = _Copy(output, source, rate, sound, threads)
             try:
                 yield copy.write
-            except (KeyboardInterrupt, GeneratorExit) as error:
+            except (KeyboardInterrupt, GeneratorExit, ImageError) as error:
                 if not (is_live and copy.started):  # A camera's recording has no other end.
                     raise
                 interruption = error
