@@ -21,11 +21,12 @@ def write_clip(
     times = milliseconds or [40 * number for number in range(len(frames))]
     with av.open(str(path), "w") as output:
         output.metadata.update(title="SECRET", location="+60.1699+024.9384/")
-        video = output.add_stream(codec, 25, {"crf": "12"})
-        video.height, video.width, video.pix_fmt = *frames[0].shape[:2], pix_fmt
-        video.time_base = video.codec_context.time_base = Fraction(1, 1000)
-        video.colorspace = video.color_primaries = video.color_trc = 1  # BT.709
-        video.color_range = 1
+        video = output.add_stream(codec, 25, {} if codec == "ffv1" else {"crf": "12"})
+        encoder = video.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = *frames[0].shape[:2], pix_fmt
+        video.time_base = encoder.time_base = Fraction(1, 1000)
+        encoder.colorspace = encoder.color_primaries = encoder.color_trc = 1  # BT.709
+        encoder.color_range = 1
         video.metadata["title"] = "SECRET"
         if rotation or hflip:
             video.set_display_rotation(rotation, hflip)

@@ -79,7 +79,7 @@ def test_vnni_compiles_to_its_own_instructions(name, expected, tmp_path):
     for graph in (open_model("milli").graphs["network"], integer_network("pyramid")):
         generate = partial(emit_program, isa=isa, kernels=program.Program(graph, isa).kernels)
         (tmp_path / "code.o").write_bytes(compile_object(isa, generate, "x86_64-unknown-linux-gnu"))
-        listing = subprocess.check_output(["x86_64-linux-gnu-objdump", "-dr", tmp_path / "code.o"], text=True)
+        listing = subprocess.check_output(["x86_64-linux-gnu-objdump", "-dt", tmp_path / "code.o"], text=True)
         assert expected in listing
         assert ("%zmm" in listing) == (name == "avx512-vnni")
-        assert "PLT32" not in listing  # It calls no library.
+        assert "*UND*" not in listing  # It calls no library.

@@ -94,6 +94,12 @@ def test_a_video_under_a_photos_name(astronaut, tmp_path):
     assert [len(faces) for _, faces in track(path)] == [1, 1, 1]
 
 
+def test_a_title_that_is_not_utf8(astronaut, tmp_path):
+    path = write_clip(tmp_path / "a.mkv", panning(astronaut, 2)[0])
+    path.write_bytes(path.read_bytes().replace(b"SECRET", "Jyväsk".encode("latin-1")))
+    assert len(list(open_source(str(path)))) == 2
+
+
 def test_a_playlist_is_not_followed(astronaut, tmp_path):
     write_clip(tmp_path / "a.mp4", panning(astronaut, 3)[0])
     (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile a.mp4\n")

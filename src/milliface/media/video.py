@@ -26,23 +26,28 @@ FILE_FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,ogg,asf,mxf,dv,nut,ivf,h264,hev
 
 STREAM_TIMEOUT = 20
 
+# Before 19, which needs Python 3.12, PyAV refuses a file whose title is not UTF-8 unless it is told otherwise.
+_LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+
 
 class Video(Clip):
     def __init__(self, source: str, threads: int = 1) -> None:
         self.name, self.threads = without_password(source), threads
         with self._explained("cannot be opened" if is_stream(source) else "not an image or a video, or a damaged one"):
             self.container = _open(source)
-        pictures = [s for s in self.container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
-        if not pictures or pictures[0].codec_context is None:
+        cover_art = av.stream.Disposition.attached_pic
+        pictures = [s for s in self.container.streams.video if s.codec_context and not s.disposition & cover_art]
+        if not pictures:
             self.container.close()
             raise ImageError(f"{self.name}: holds no video that can be decoded")
-        self.stream = max(pictures, key=lambda stream: stream.width * stream.height if stream.codec_context else 0)
-        check_size(self.name, self.stream.width, self.stream.height)
+        self.stream = max(pictures, key=lambda stream: stream.codec_context.width * stream.codec_context.height)
+        decoder = self.stream.codec_context
+        check_size(self.name, decoder.width, decoder.height)
         self.is_live = is_stream(source) and not self.container.duration
         self.rate = self.stream.guessed_rate or self.stream.average_rate or Fraction(25)
         self.length = self.stream.frames or None
-        self.stream.thread_count = threads
-        self.stream.thread_type = "SLICE" if self.is_live else "AUTO"  # Threads by frame would add delay.
+        decoder.thread_count = threads
+        decoder.thread_type = "SLICE" if self.is_live else "AUTO"  # Threads by frame would add delay.
         self.sound: deque[av.Packet[Any]] | None = None
         """Where audio packets go as they are met, while a copy is being written."""
 
@@ -103,7 +108,7 @@ class Video(Clip):
 def _open(source: str) -> av.container.InputContainer:
     if not is_stream(source):
         limits = {"protocol_whitelist": "file", "format_whitelist": FILE_FORMATS}
-        return av.open(f"file:{source}", container_options=limits, metadata_errors="replace")
+        return av.open(f"file:{source}", container_options=limits, **_LENIENT)
     kind, camera = None, source.removeprefix(CAMERA)
     if is_device(source):
         kind, source = {
@@ -111,4 +116,4 @@ def _open(source: str) -> av.container.InputContainer:
             "win32": ("dshow", f"video={camera}"),
         }.get(sys.platform, ("v4l2", f"/dev/video{camera}" if camera.isdecimal() else camera))
     options = {"framerate": "30"} if kind == "avfoundation" else {}
-    return av.open(source, format=kind, container_options=options, timeout=STREAM_TIMEOUT, metadata_errors="replace")
+    return av.open(source, format=kind, container_options=options, timeout=STREAM_TIMEOUT, **_LENIENT)

@@ -65,7 +65,7 @@ class _Copy:
         self.video: av.VideoStream = output.add_stream(codec, rate, options)  # type: ignore[assignment]
         assert source.time_base
         self.video.time_base = self.video.codec_context.time_base = source.time_base
-        self.video.thread_count, self.video.thread_type = threads, "FRAME"
+        self.video.codec_context.thread_count, self.video.codec_context.thread_type = threads, "FRAME"
         if source.sample_aspect_ratio:
             self.video.codec_context.sample_aspect_ratio = source.sample_aspect_ratio
         self.durations: dict[int | None, int] = {}
@@ -75,12 +75,13 @@ class _Copy:
 
     def _add_audio(self, track: av.AudioStream) -> tuple[av.AudioStream, bool]:
         """The new stream, and whether packets are copied to it as they are."""
-        if track.codec_context.codec.canonical_name in self.output.supported_codecs:
+        sound = track.codec_context
+        if sound.codec.canonical_name in self.output.supported_codecs:
             return self.output.add_stream_from_template(track, opaque=True), True
-        layout = "mono" if track.channels == 1 else "stereo" if track.channels == 2 else track.layout
+        layout = "mono" if sound.channels == 1 else "stereo" if sound.channels == 2 else sound.layout
         if self.output.format.name == "webm":
             return self.output.add_stream("libopus", 48000, layout=layout), False
-        return self.output.add_stream("aac", track.rate, layout=layout), False
+        return self.output.add_stream("aac", sound.rate, layout=layout), False
 
     def write(self, frame: Frame) -> None:
         assert isinstance(frame, VideoFrame)
@@ -98,14 +99,14 @@ class _Copy:
                 self.output.mux(stream.encode())
 
     def _describe(self, frame: VideoFrame, raw: av.VideoFrame) -> None:
-        video, self.started = self.video, True
+        video, self.started = self.video.codec_context, True
         video.width, video.height, video.pix_fmt = raw.width, raw.height, raw.format.name
         if self.output.format.name == "webm":
             video.pix_fmt = raw.format.name.replace("yuvj", "yuv")
         for name in ("color_range", "color_primaries", "color_trc", "colorspace"):
             setattr(video, name, getattr(raw, name))
         if frame.matrix is not None:
-            video.set_display_matrix(frame.matrix.tolist())
+            self.video.set_display_matrix(frame.matrix.tolist())
 
     def _mux(self, packets: "list[av.Packet[Any]]") -> None:
         for packet in packets:
