@@ -106,14 +106,15 @@ class Video(Clip):
 
 
 def _open(source: str) -> av.container.InputContainer:
+    arguments: dict[str, Any] = {"timeout": STREAM_TIMEOUT}
     if not is_stream(source):
-        limits = {"protocol_whitelist": "file", "format_whitelist": FILE_FORMATS}
-        return av.open(f"file:{source}", container_options=limits, **_LENIENT)
-    kind, camera = None, source.removeprefix(CAMERA)
-    if is_device(source):
-        kind, source = {
-            "darwin": ("avfoundation", camera),
-            "win32": ("dshow", f"video={camera}"),
-        }.get(sys.platform, ("v4l2", f"/dev/video{camera}" if camera.isdecimal() else camera))
-    options = {"framerate": "30"} if kind == "avfoundation" else {}
-    return av.open(source, format=kind, container_options=options, timeout=STREAM_TIMEOUT, **_LENIENT)
+        source = f"file:{source}"
+        arguments = {"container_options": {"protocol_whitelist": "file", "format_whitelist": FILE_FORMATS}}
+    elif is_device(source):
+        camera = source.removeprefix(CAMERA)
+        arguments["format"], source, arguments["container_options"] = {
+            "darwin": ("avfoundation", camera, {"framerate": "30"}),
+            "win32": ("dshow", f"video={camera}", {}),
+        }.get(sys.platform, ("v4l2", f"/dev/video{camera}" if camera.isdecimal() else camera, {}))
+    container: av.container.InputContainer = av.open(source, **arguments, **_LENIENT)
+    return container
