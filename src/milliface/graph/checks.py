@@ -15,7 +15,7 @@ MAX_KERNEL = 11
 MAX_CONCAT = 8
 MAX_STRIDE = 128
 MAX_VALUES_PER_PIXEL = 2048
-"""Over all tensors. It bounds the memory that a file can ask for; milli has 26."""
+"""Over all tensors. It bounds the memory that a file can ask for; milli has 28."""
 
 
 def check(graph: Graph) -> None:
