@@ -37,6 +37,11 @@ def resize(image: Pixels, height: int, width: int) -> Pixels:
     return result[:-1].reshape(height, width, 3)
 
 
+def scaled(image: Pixels, scale: float) -> Pixels:
+    height, width = (max(round(side * scale), 1) for side in image.shape[:2])
+    return resize(image, height, width)
+
+
 @cache
 def _function() -> Callable[..., int]:
     return Library(host(), emit_resize, "resize").function("resize", 10)

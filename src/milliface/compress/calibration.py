@@ -11,7 +11,7 @@ from milliface.errors import DataError, ImageError
 from milliface.graph.model_file import Model
 from milliface.media.images import read_image
 from milliface.progress import progress
-from milliface.resize import resize
+from milliface.resize import scaled
 
 CROP = 256
 SEARCH_SIDE = 640
@@ -31,18 +31,13 @@ def calibration_crops(
         except ImageError as error:
             on_error(error)
             continue
-        searched = _scaled(photo, min(SEARCH_SIDE / max(photo.shape), 1))
+        searched = scaled(photo, min(SEARCH_SIDE / max(photo.shape), 1))
         boxes = detector.find(searched, size=(photo.shape[0], photo.shape[1])).boxes
         any_faces |= len(boxes) > 0
         crops += [_crop(photo, boxes, random) for _ in range(turn, count, len(chosen))]
     if not any_faces:
         raise DataError("no faces in the calibration photos; give photos like those that the model will see")
     return crops
-
-
-def _scaled(photo: Pixels, scale: float) -> Pixels:
-    height, width = (max(round(side * scale), 1) for side in photo.shape[:2])
-    return resize(photo, height, width)
 
 
 def _crop(photo: Pixels, boxes: Array, random: np.random.Generator) -> Pixels:
@@ -55,5 +50,5 @@ def _crop(photo: Pixels, boxes: Array, random: np.random.Generator) -> Pixels:
     side = round(CROP / scale)
     corner = corners.mean(0) - side * random.uniform(0.3, 0.7, 2)
     left, top = np.minimum(corner, size - side * 7 // 8).clip(0).astype(int)
-    part = _scaled(photo[top : top + side, left : left + side], scale)[:CROP, :CROP]
+    part = scaled(photo[top : top + side, left : left + side], scale)[:CROP, :CROP]
     return np.pad(part, ((0, CROP - part.shape[0]), (0, CROP - part.shape[1]), (0, 0)))

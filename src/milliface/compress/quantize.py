@@ -16,7 +16,7 @@ from milliface.compress.ranges import choose_encodings, measure_ranges
 from milliface.compress.rounding import fitting_steps, round_weights
 from milliface.errors import UsageError
 from milliface.graph import IMAGE, Conv, Encoding, Filter, Graph
-from milliface.graph.arithmetic import CHANNEL_MULTIPLE, in_lanes, in_quads
+from milliface.graph.arithmetic import in_lanes, in_quads, pixel_pitch
 from milliface.graph.model_file import Model
 from milliface.progress import progress
 
@@ -132,7 +132,7 @@ def _lanes(node: Filter) -> Array:
     size, channels = node.weight[0].size, node.weight.shape[3]
     lanes = np.zeros(size + 1, int)
     if isinstance(node, Conv):
-        pitch = channels if node.inputs[0] == IMAGE else channels + -channels % CHANNEL_MULTIPLE
+        pitch = pixel_pitch(node.inputs[0], channels)
         numbers = np.arange(1, size + 1).reshape(1, *node.weight.shape[1:])
         members = in_lanes(in_quads(numbers, pitch), GROUP)[0]
         lanes[members] = np.arange(len(members))[:, None]

@@ -13,12 +13,11 @@ from milliface.files import written_whole
 from milliface.media.images import read_image
 from milliface.parallel import ordered_map
 from milliface.progress import progress
-from milliface.resize import resize
+from milliface.resize import scaled
 
 
 def with_long_side(photo: Pixels, side: int | None) -> Pixels:
-    scale = side / max(photo.shape[:2]) if side else 1
-    return resize(photo, max(round(photo.shape[0] * scale), 1), max(round(photo.shape[1] * scale), 1))
+    return scaled(photo, side / max(photo.shape[:2])) if side else photo
 
 
 def predict(detector: Detector, photos: Mapping[str, Path], long_side: int | None) -> Predictions:

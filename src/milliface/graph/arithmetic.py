@@ -3,6 +3,7 @@
 import numpy as np
 
 from milliface.arrays import Array, round_up
+from milliface.graph.graph import IMAGE
 
 LANE_BUDGET = 128
 """If positive weights add to at most this and negative ones to at least minus this, their products with
@@ -24,6 +25,11 @@ def lane_load(lanes: Array) -> Array:
     """How much of the budget the weights along the last axis use."""
     load: Array = np.maximum(lanes.clip(min=0).sum(-1), -lanes.clip(max=0).sum(-1))
     return load
+
+
+def pixel_pitch(tensor: str, channels: int) -> int:
+    """Values from one pixel of a tensor to the next, in memory."""
+    return channels if tensor == IMAGE else round_up(channels, CHANNEL_MULTIPLE)
 
 
 def in_quads(weight: Array, pitch: int) -> Array:

@@ -45,7 +45,7 @@ class Workspace:
         if len(self.arena) < plan.arena_bytes:
             self.arena = aligned_zeros(plan.arena_bytes)
             self.job["arena"] = address(self.arena)
-        planned = (plan.rings_address, plan.stage_count, plan.strips)
+        planned = (plan.rings_address, len(plan.rings), plan.strips)
         self._per_image[:] = (*planned, address(image), image.strides[0], *image.shape[:2], bgr, floor, 0)
 
     def outputs(self, program: Program, plan: Plan) -> list[Array]:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from milliface.arrays import Array, round_up
+from milliface.arrays import Array
 from milliface.backends.native.kernel import Row, is_read_in_place
 from milliface.codegen.emitter import I16, Record, Value, offset_of
 from milliface.codegen.instruction_sets import InstructionSet, half_lanes
 from milliface.graph import Add, Filter, Graph
-from milliface.graph.arithmetic import CHANNEL_MULTIPLE
+from milliface.graph.arithmetic import pixel_pitch
 
 
 def wide_order(order: Array) -> Array:
@@ -81,7 +81,7 @@ class Finish:
     def pack(self, node: Filter, tiles: Array, first: int, order: Array) -> None:
         """Fill in those fields, for consecutive tiles that start at channel `first`."""
         starts = first + order.size * np.arange(len(tiles))[:, None]
-        channels = round_up(len(node.weight), CHANNEL_MULTIPLE)
+        channels = pixel_pitch(node.name, len(node.weight))
         for side, (multipliers, shifts) in enumerate(_rescales(node)):
             tiles["multipliers"][:, side] = padded(multipliers, channels)[starts + order.ravel()]
             if self.shifted:

@@ -3,11 +3,10 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from milliface.arrays import round_up
 from milliface.codegen.emitter import Code, Fields, Value
 from milliface.codegen.instruction_sets import InstructionSet
-from milliface.graph import IMAGE, Add, Filter, Graph, Node, Upsample
-from milliface.graph.arithmetic import CHANNEL_MULTIPLE
+from milliface.graph import Add, Filter, Graph, Node, Upsample
+from milliface.graph.arithmetic import pixel_pitch
 
 
 @dataclass(frozen=True)
@@ -38,8 +37,7 @@ class Kernel(ABC):
 
 
 def pitch_of(graph: Graph, name: str) -> int:
-    """Values from one pixel of a tensor to the next."""
-    return 3 if name == IMAGE else round_up(graph.channels[name], CHANNEL_MULTIPLE)
+    return pixel_pitch(name, graph.channels[name])
 
 
 def is_read_in_place(graph: Graph, node: Node) -> bool:

@@ -57,7 +57,6 @@ class Stage:
 class Plan:
     rings: Array
     rings_address: int
-    stage_count: int
     strips: int
     arena_bytes: int
 
@@ -164,4 +163,4 @@ class Program:
             rings.append((rows, length, rate, top + left, row_bytes, kept, blanks[stage.fill], reach * fills_blank))
             top += kept * row_bytes
         table = np.array(rings, RING)
-        return Plan(table, address(table), len(stages), -(-depth // strip), top)
+        return Plan(table, address(table), -(-depth // strip), top)
