@@ -18,7 +18,12 @@ COMMANDS = {
     "crop": ("crop", "cut out each face"),
     "info": ("info", "describe a model, and how this machine runs it"),
     "import": ("import_", "make a model file from a training checkpoint"),
+    "train": ("train", "train a model, or fine-tune one, on your photos"),
+    "label": ("label", "label photos with a model, to train on"),
+    "prune": ("prune", "remove a model's least useful weights or channels"),
+    "cluster": ("cluster", "make each layer's weights share a few values"),
     "quantize": ("quantize", "make an int8 model from a float one"),
+    "export": ("export", "write a model as ONNX, LiteRT or a C library"),
     "evaluate": ("evaluate", "measure accuracy on a benchmark"),
 }
 
