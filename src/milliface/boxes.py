@@ -1,7 +1,7 @@
 """Faces in fixed point, and the greedy suppression that leaves one box for each."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -27,19 +27,30 @@ _GRID = 64
 _SMALLEST_CELL_BITS = 5 + SUBPIXEL_BITS
 
 
-def suppress(batches: Sequence[Array], overlap: int, longest_side: int) -> Array:
+def suppress(batches: Sequence[Array], overlap: int, longest_side: int, measure: str = "iou") -> Array:
     """Best first, each `FACE` that no better one, already kept, hides.
 
-    A box hides another if their IoU is above `overlap` / 256. One from a coarser pass also hides what a finer
+    A box hides another if their `measure` is above `overlap` / 256: `iou`, `giou` (Rezatofighi et al., 2019), or
+    `smaller`, the share of the smaller box that they have in common. One from a coarser pass also hides what a finer
     pass took for a face among its features: a box that lies over 3/4 inside it and has over 1/64 of its area.
     """
-    faces = np.frombuffer(
-        b"".join(batch.tobytes() for batch in batches), FACE
-    )  # NumPy's own concatenate is slow on records.
+    faces = joined(batches)
+    if len(faces) < 2:
+        return faces
     kept, work = np.empty(len(faces), FACE), np.empty(4 * len(faces) + _GRID**2, np.int64)
     cell_bits = max(((longest_side << SUBPIXEL_BITS) // _GRID).bit_length(), _SMALLEST_CELL_BITS)
     side = (longest_side << SUBPIXEL_BITS >> cell_bits) + 1
-    return kept[: _function()(address(faces), len(faces), overlap, cell_bits, side, address(work), address(kept))]
+    grid = (cell_bits, side, address(work))
+    return kept[: _function(measure)(address(faces), len(faces), overlap, *grid, address(kept))]
+
+
+def joined(batches: Sequence[Array]) -> Array:
+    """NumPy's own `concatenate` is slow on records."""
+    return np.frombuffer(b"".join(batch.tobytes() for batch in batches), FACE)
+
+
+def best_first(faces: Array) -> Array:
+    return faces[np.argsort(faces["rank"])[::-1]]
 
 
 def turned_back(faces: Array, turns: int, size: tuple[int, int]) -> Array:
@@ -54,12 +65,14 @@ def turned_back(faces: Array, turns: int, size: tuple[int, int]) -> Array:
 
 
 @cache
-def _function() -> Callable[..., int]:
-    return Library(host(), emit_suppress, "suppress").function("suppress", 7)
+def _function(measure: str) -> Callable[..., int]:
+    generate = partial(emit_suppress, measure=measure)
+    return Library(host(), generate, f"suppress {measure}").function("suppress", 7)
 
 
-def _corners(face: Value) -> list[Value]:
-    return [face.load(I32, offset_of(FACE, "points") + 4 * index).cast(I64) for index in range(4)]
+def corners(face: Value, first: int = 0) -> list[Value]:
+    """Generates x and y of two points of the `FACE` at an address: by default, its box."""
+    return [face.load(I32, offset_of(FACE, "points") + 8 * first + 4 * index).cast(I64) for index in range(4)]
 
 
 def _level(face: Value) -> Value:
@@ -75,18 +88,22 @@ def _intersection(a: list[Value], b: list[Value]) -> Value:
     return width * height
 
 
-def _overlaps(a: list[Value], b: list[Value], overlap: Value) -> Value:
+def _overlaps(a: list[Value], b: list[Value], overlap: Value, measure: str) -> Value:
     shared = _intersection(a, b)
-    return 256 * shared > overlap * (_area(a) + _area(b) - shared)
+    union = _area(a) + _area(b) - shared
+    if measure == "giou":
+        hull = _area([a[i].min(b[i]) if i < 2 else a[i].max(b[i]) for i in range(4)])
+        return (shared << 16) // union.max(1) - (hull - union << 16) // hull.max(1) > overlap << 8
+    return 256 * shared > overlap * (union if measure == "iou" else _area(a).min(_area(b)))
 
 
 def _is_part(part: list[Value], whole: list[Value]) -> Value:
     return (4 * _intersection(part, whole) > 3 * _area(part)) & (64 * _area(part) > _area(whole))
 
 
-def _emit_sift(module: Any) -> Code:
+def _emit_sift(module: Any, name: str) -> Code:
     """In a max-heap of (rank, address) pairs, put a pair at or below a place."""
-    code = Code(module, "sift", 5)
+    code = Code(module, name, 5)
     heap, count, start, rank, face = code.arguments
     place, child = code.variable(start), code.variable(2 * start + 1)
     with code.repeat(lambda: child < count):
@@ -102,12 +119,16 @@ def _emit_sift(module: Any) -> Code:
     return code.finish()
 
 
-def emit_suppress(module: Any) -> None:
-    sift = _emit_sift(module)
-    code = Code(module, "suppress", 7, exported=True)
+def emit_suppress(module: Any, measure: str = "iou", name: str = "suppress") -> None:
+    sift = _emit_sift(module, f"{name}_sift")
+    code = Code(module, name, 7, exported=True)
     faces, count, overlap, cell_bits, side, heap, kept = code.arguments
     links, coarse, grid = heap + 16 * count, heap + 24 * count, heap + 32 * count
-    total, coarse_total = code.variable(0), code.variable(0)
+    total, coarse_total, longest = code.variable(0), code.variable(0), code.variable(0)
+
+    def cell_of(position: Value) -> Value:
+        return (position >> cell_bits).clamp(0, side - 1)
+
     with code.loop(0, side * side) as cell:
         grid.store(-1, 8 * cell)
     with code.loop(0, count) as turn:
@@ -117,25 +138,26 @@ def emit_suppress(module: Any) -> None:
     with code.loop(0, count) as turn:
         face, last = heap.load(I64, 8), count - 1 - turn
         code.call(sift, heap, last, 0, heap.load(I64, 16 * last), heap.load(I64, 16 * last + 8))
-        box, clear = _corners(face), code.variable(1)
+        box, clear = corners(face), code.variable(1)
         centre = [(box[i] + box[i + 2]) >> 1 for i in (0, 1)]
         # A box that overlaps this one by enough has its centre no further away than this.
-        reach = [(box[i + 2] - box[i]) * 128 // overlap + 1 for i in (0, 1)]
-        left, top = ((c - r).max(0) >> cell_bits for c, r in zip(centre, reach, strict=True))
-        right, bottom = ((((c + r) >> cell_bits) + 1).min(side) for c, r in zip(centre, reach, strict=True))
-        with code.loop(top, bottom) as y, code.loop(left, right) as x:
+        sides = [box[i + 2] - box[i] for i in (0, 1)]
+        reach = [(each + longest >> 1 if measure == "smaller" else each * 128 // overlap) + 1 for each in sides]
+        left, top, right, bottom = (cell_of(centre[i] + reach[i] * sign) for sign in (-1, 1) for i in (0, 1))
+        with code.loop(top, bottom + 1) as y, code.loop(left, right + 1) as x:
             other = code.variable(grid.load(I64, 8 * (y * side + x)))
             with code.repeat(lambda: (other >= 0) & clear.differs(0)):
-                hidden = _overlaps(box, _corners(kept + other * FACE.itemsize), overlap)
+                hidden = _overlaps(box, corners(kept + other * FACE.itemsize), overlap, measure)
                 clear.set(hidden.select(code.value(0), 1))
                 other.set(links.load(I64, 8 * other))
         with code.when(clear.differs(0)), code.loop(0, coarse_total) as index:
             larger = coarse.load(I64, 8 * index)
-            clear.set(((_level(larger) > _level(face)) & _is_part(box, _corners(larger))).select(code.value(0), clear))
+            clear.set(((_level(larger) > _level(face)) & _is_part(box, corners(larger))).select(code.value(0), clear))
         with code.when(clear.differs(0)):
             coarse.store(face, 8 * coarse_total)
             coarse_total.set(coarse_total + _level(face).min(1))
-            head = grid + 8 * ((centre[1] >> cell_bits) * side + (centre[0] >> cell_bits))
+            longest.set(longest.max(sides[0]).max(sides[1]))
+            head = grid + 8 * (cell_of(centre[1]) * side + cell_of(centre[0]))
             kept.store(face.load(vector(I8, FACE.itemsize)), total * FACE.itemsize)
             links.store(head.load(), 8 * total)
             head.store(total)

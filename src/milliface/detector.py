@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from numbers import Integral, Real
 from typing import Any
@@ -19,6 +19,7 @@ from milliface.faces import Faces
 from milliface.graph.model_file import Model
 from milliface.media.pixels import Picture, as_pixels
 from milliface.models import FAMILIES, open_model
+from milliface.models.family import Search, least_logit
 from milliface.parallel import available_cpus, ordered_map
 from milliface.resize import resize
 
@@ -34,12 +35,13 @@ class Detector:
 
     Args:
         model: A bundled model, `milli` or `milli-float`, or the path of a model file.
-        threshold: The least score to report, between 0 and 1. The default is the model's own, 0.5.
-        min_face: The smallest face wanted, in pixels. Above 20, the picture is shrunk first, which is faster.
+        threshold: The least score to report, between 0 and 1. The default is 0.5, or for MTCNN 0.7.
+        min_face: The smallest face wanted, in pixels. Above 20, the search is faster.
         threads: How many cores to use. The default is all that the process may use.
         backend: `native`, `reference` or `onnx`. `auto` is `native` for int8 models and `onnx` for float.
         device: None, for the CPU.
         turned: Also find faces that lie on their side or upside down. It takes four times as long.
+        settings: Those of the model's family, such as `{"nms": "giou"}`.
     """
 
     def __init__(
@@ -52,13 +54,22 @@ class Detector:
         backend: str = "auto",
         device: str | None = None,
         turned: bool = False,
+        settings: Mapping[str, object] | None = None,
     ) -> None:
         self.model = model if isinstance(model, Model) else open_model(model)
         self._family = FAMILIES[self.model.family](self.model, partial(open_backend, name=backend, device=device))
         self._where: dict[str, Any] = {"backend": backend, "device": device}
-        self._configure(threshold=threshold, min_face=min_face, threads=threads, turned=turned)
+        self._configure(threshold=threshold, min_face=min_face, threads=threads, turned=turned, settings=settings)
 
-    def _configure(self, *, threshold: float | None, min_face: float | None, threads: int | None, turned: bool) -> None:
+    def _configure(
+        self,
+        *,
+        threshold: float | None,
+        min_face: float | None,
+        threads: int | None,
+        turned: bool,
+        settings: Mapping[str, object] | None,
+    ) -> None:
         if threshold is not None and not (isinstance(threshold, Real) and 0 <= threshold <= 1):
             raise UsageError(f"the threshold must be from 0 to 1, not {threshold!r}")
         if min_face is not None and not (isinstance(min_face, Real) and 0 < min_face < math.inf):
@@ -70,14 +81,16 @@ class Detector:
             "min_face": min_face,
             "threads": threads,
             "turned": turned,
+            "settings": dict(settings or {}),
         }
+        self._settings = self._family.settings(self._options["settings"])
         self._threshold = self._family.threshold if threshold is None else float(threshold)
-        self._floor, self._min_face = _least_logit(self._threshold), min_face
+        self._floor, self._min_face = least_logit(self._threshold), min_face
         self._threads = int(threads or available_cpus())
         self._frame_threads = self._threads if threads else min(self._threads, MOST_THREADS_A_FRAME)
 
     def with_options(self, **changes: Any) -> "Detector":
-        """Another `threshold`, `min_face`, `threads` or `turned`, at no cost: the two share their compiled model."""
+        """Another `threshold`, `min_face`, `threads`, `turned` or `settings`, at no cost: the two share their model."""
         other = object.__new__(type(self))
         vars(other).update(vars(self))
         other._configure(**self._options | changes)
@@ -122,7 +135,8 @@ class Detector:
         return faces
 
     def _search(self, pixels: Pixels, size: tuple[int, int], bgr: bool) -> Array:
-        return self._family.find(pixels, size, self._floor, bgr, self._frame_threads)
+        smallest = self._min_face and self._min_face * max(pixels.shape[:2]) / max(size)
+        return self._family.find(pixels, Search(size, self._floor, self._settings, bgr, self._frame_threads, smallest))
 
     def _search_turned(self, pixels: Pixels, size: tuple[int, int], bgr: bool) -> Array:
         """A threshold below the model's own holds only upright and the way up that shows the most faces.
@@ -133,7 +147,7 @@ class Detector:
         for turns in range(4):
             seen = size[::-1] if turns % 2 else size
             views.append(turned_back(self._search(contiguous(np.rot90(pixels, turns)), seen, bgr), turns, seen))
-        margins = [(view["rank"] >> LOGIT_SHIFT) - _least_logit(self._family.threshold) for view in views]
+        margins = [(view["rank"] >> LOGIT_SHIFT) - least_logit(self._family.threshold) for view in views]
         likeliest = np.argmax([margin.clip(min=0).sum() for margin in margins])
         views = [view if turns in (0, likeliest) else view[margins[turns] >= 0] for turns, view in enumerate(views)]
         return suppress(views, self._family.overlap, max(size))
@@ -145,12 +159,6 @@ class Detector:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(type(self), **self._where, **self._options), (self.model,)
-
-
-def _least_logit(threshold: float) -> int:
-    if threshold in (0, 1):
-        return 1 << 15 if threshold else -1 << 15
-    return math.ceil(math.log(threshold / (1 - threshold)) * (1 << FRACTION_BITS))
 
 
 def _to_float(faces: Array) -> Faces:

@@ -7,7 +7,7 @@ rounded so that they add to 256, and the result is rounded once, at the end.
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,19 +22,36 @@ _PAIR_BYTES = 32
 
 _MOST_UNROLLED = 5
 
+Number = TypeVar("Number", int, Value)
 
-def resize(image: Pixels, height: int, width: int) -> Pixels:
+
+def resize(image: Pixels, height: int, width: int, sampling: str = "mean") -> Pixels:
+    """With `sampling` "drop", each output pixel is instead the first input pixel of its box."""
     if image.shape[:2] == (height, width):
         return image
     assert image.dtype == np.uint8 and image.shape[2] == 3 and image.size and height > 0 and width > 0
     image = contiguous(image)
     pairs = (-(-image.shape[1] // width) + (image.shape[1] % width != 0) + 1) // 2
     result = np.empty(3 * height * width + 1, np.uint8)  # Pixels are stored four bytes at a time.
-    table = np.empty(width * (8 + pairs * _PAIR_BYTES), np.uint8)
+    table = np.empty(width * table_entry_bytes(pairs), np.uint8)
     sums = np.empty(3 * (image.shape[1] + 2 * pairs + 1), np.uint16)
     source = (address(image), image.strides[0], *image.shape[:2])
-    _function()(*source, address(result), height, width, pairs, address(table), address(sums))
+    _function(sampling)(*source, address(result), height, width, pairs, address(table), address(sums))
     return result[:-1].reshape(height, width, 3)
+
+
+def emit_pairs(width_in: Value, width: Value) -> Value:
+    """How many pairs of input pixels may lie under one output pixel."""
+    return (width_in // width + 2 * (width_in % width).min(1) + 1) >> 1
+
+
+def table_entry_bytes(pairs: Number) -> Number:
+    return pairs * _PAIR_BYTES + 8
+
+
+def scratch_bytes(width_in: int, width: int) -> int:
+    """Enough for the table and the sums together, at these widths or any less."""
+    return _PAIR_BYTES * (width_in // 2 + 2 * width + 1) + 8 * width + 12 * (width_in + 2)
 
 
 def scaled(image: Pixels, scale: float) -> Pixels:
@@ -43,8 +60,8 @@ def scaled(image: Pixels, scale: float) -> Pixels:
 
 
 @cache
-def _function() -> Callable[..., int]:
-    return Library(host(), emit_resize, "resize").function("resize", 10)
+def _function(sampling: str) -> Callable[..., int]:
+    return Library(host(), EMITTERS[sampling], f"resize {sampling}").function("resize", 10)
 
 
 class _Box:
@@ -62,10 +79,10 @@ class _Box:
         return (pixel < self.size_in).select((256 * covered + self.half) // (2 * self.half), 256)
 
 
-def emit_resize(module: Any) -> None:
+def emit_resize(module: Any) -> Code:
     code = Code(module, "resize", 10, exported=True)
     source, stride, height_in, width_in, target, height, width, pairs, table, sums = code.arguments
-    entry_bytes, before = 8 + pairs * _PAIR_BYTES, code.variable(0)
+    entry_bytes, before = table_entry_bytes(pairs), code.variable(0)
 
     def weight(box: _Box, pixel: Value) -> Value:
         after = box.weight_before(pixel + 1)
@@ -93,7 +110,23 @@ def emit_resize(module: Any) -> None:
                 _emit_row(code, sums, table, target + 3 * y * width, width, fixed)
         with code.when(pairs > _MOST_UNROLLED):
             _emit_row(code, sums, table, target + 3 * y * width, width, pairs)
-    code.finish()
+    return code.finish()
+
+
+def emit_pick(module: Any) -> Code:
+    """Resizing by dropping or repeating pixels, as the simplest hardware does. It stands in for `emit_resize`."""
+    code = Code(module, "resize", 10, exported=True)
+    source, stride, height_in, width_in, target, height, width, _, table, _ = code.arguments
+    with code.loop(0, width) as x:
+        table.store(3 * (x * width_in // width), 8 * x)
+    with code.loop(0, height) as y:
+        row = source + y * height_in // height * stride
+        with code.loop(0, width) as x:
+            target.store(row.load(vector(I8, 3), table.load(I64, 8 * x)), 3 * (y * width + x))
+    return code.finish()
+
+
+EMITTERS = {"mean": emit_resize, "drop": emit_pick}
 
 
 def _emit_row(code: Code, sums: Value, table: Value, target: Value, width: Value, pairs: Value | int) -> None:
@@ -120,7 +153,7 @@ def _emit_row(code: Code, sums: Value, table: Value, target: Value, width: Value
 
 def _add_rows(code: Code, sums: Value, keep: Value, rows: list[tuple[Value, Value]], count: Value) -> None:
     """sums = (sums & keep) + the weighted rows, in uint16."""
-    factors = {size: [value.cast(I16).splat(size) for value in (keep, *(w for _, w in rows))] for size in (32, 1)}
+    factors = {size: [value.cast(I16).splat(size) for value in (keep, *(w for _, w in rows))] for size in (32, 8, 1)}
     for at, size in code.tiles(0, count, factors):
         mask, *weights = factors[size]
         total = sums.load(mask.type, 2 * at) & mask

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from milliface.backends.base import CANDIDATE
 from milliface.boxes import LOGIT_SHIFT
-from milliface.models.milli import decode
+from milliface.models.milli import Milli
 
 STRIDES = np.array([8, 16, 32])
 
@@ -20,7 +20,7 @@ def test_decoding_is_the_float_formula_to_a_sixteenth_of_a_pixel(seed, size):
     expected = (centres + offsets) * STRIDES[cells["output"], None, None] * (size[1] / 640, size[0] / 480)
     expected[:, :2] = expected[:, :2].clip(0, size[::-1])
 
-    faces = decode(cells, STRIDES, 0, (480, 640), size, (0, 10**6))
+    faces = Milli.decode(cells, STRIDES, 0, (480, 640), size, (0, 10**6))
     np.testing.assert_allclose(faces["points"] / 16, expected, atol=1 / 16)
     np.testing.assert_array_equal(faces["rank"] >> LOGIT_SHIFT, cells["values"][:, 0])
 
@@ -29,6 +29,6 @@ def test_boxes_in_the_padding_or_of_the_wrong_size_are_dropped():
     cells = np.zeros(4, CANDIDATE)
     cells["column"] = [2, 9, 2, 2]
     cells["values"][:, 1:5] = np.array([256, 256, 64, 2560])[:, None]
-    assert decode(cells, STRIDES, 0, (40, 40), (40, 40), (12, 100))["points"][:, :2].tolist() == [
+    assert Milli.decode(cells, STRIDES, 0, (40, 40), (40, 40), (12, 100))["points"][:, :2].tolist() == [
         [[192, 0], [448, 192]]
     ]

@@ -43,14 +43,26 @@ class Backend(ABC):
         """
         if meanwhile:
             meanwhile()
+        return self._listed(self.run(image[..., ::-1] if bgr else image, threads), floor)
+
+    def run_batch(self, images: Array) -> list[Array]:
+        """The graph's outputs for one or more RGB images of one size, each (images, height, width, channels)."""
+        return [np.stack(outputs) for outputs in zip(*map(self.run, images), strict=True)]
+
+    def screen(self, images: Array, floor: int, *, bgr: bool = False) -> Array:
+        """`candidates` for a batch of images that each give one cell. A candidate's `row` is its image's number."""
+        return self._listed(self.run_batch(images[..., ::-1] if bgr else images), floor)
+
+    def _listed(self, outputs: list[Array], floor: int) -> Array:
         found = []
-        for index, output in enumerate(self.run(image[..., ::-1] if bgr else image, threads)):
-            if not self.graph.is_integer:
-                output = np.rint(output * (1 << FRACTION_BITS)).clip(-32768, 32767)
+        for index, output in enumerate(outputs):
             predictions = output.reshape(len(output), -1, PREDICTION_SIZE)
-            rows, columns = np.nonzero(predictions[..., 0] >= floor)
+            rows, columns = np.nonzero(self._fixed_point(predictions[..., 0]) >= floor)
             kept = np.empty(len(rows), CANDIDATE)
             kept["output"], kept["row"], kept["column"] = index, rows, columns
-            kept["values"] = predictions[rows, columns]
+            kept["values"] = self._fixed_point(predictions[rows, columns])
             found.append(kept)
         return np.concatenate(found)
+
+    def _fixed_point(self, values: Array) -> Array:
+        return values if self.graph.is_integer else np.rint(values * (1 << FRACTION_BITS)).clip(-32768, 32767)

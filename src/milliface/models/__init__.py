@@ -6,9 +6,12 @@ from pathlib import Path
 from milliface.errors import ModelError
 from milliface.graph.checks import require
 from milliface.graph.model_file import Model, load_model
+from milliface.models.family import Family
 from milliface.models.milli import Milli
+from milliface.models.mtcnn import Mtcnn
+from milliface.models.retinaface import RetinaFace
 
-FAMILIES = {"milli": Milli}
+FAMILIES: dict[str, type[Family]] = {family.name: family for family in (Milli, RetinaFace, Mtcnn)}
 
 WEIGHTS = Path(__file__).parent / "weights"
 BUNDLED = ("milli", "milli-float")

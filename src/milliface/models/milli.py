@@ -1,137 +1,89 @@
-"""The milli family: one network that predicts a face from each cell, run on the picture and on shrunk copies."""
+"""The milli family: separable blocks under a top-down pyramid, and from each cell the distances to a box's sides."""
 
-from collections.abc import Callable
-from functools import cache
-from typing import Any
+from collections.abc import Sequence
+from itertools import count, takewhile
 
 import numpy as np
 
-from milliface.arrays import Array, Pixels, address
-from milliface.backends.base import CANDIDATE, FRACTION_BITS, PREDICTION_SIZE, Backend
-from milliface.boxes import FACE, LEVEL_SHIFT, LOGIT_SHIFT, SUBPIXEL_BITS, suppress
-from milliface.codegen.emitter import I16, I32, I64, Code, offset_of
-from milliface.codegen.instruction_sets import host
-from milliface.codegen.library import Library
-from milliface.graph import Graph
-from milliface.graph.checks import require
+from milliface.backends.base import PREDICTION_SIZE
+from milliface.codegen.emitter import Fields, Value
+from milliface.errors import UsageError
+from milliface.graph import IMAGE, Add, Conv, Depthwise, Graph, Upsample
 from milliface.graph.model_file import Model
-from milliface.resize import resize
+from milliface.models.building import Builder, State
+from milliface.models.single_shot import NETWORK, Passes, SingleShot, cell_centre
 
-NETWORK = "network"
+__all__ = ["NETWORK", "STAGES", "Milli"]
 
-SURE_UP_TO = 288
-"""A picture whose shorter side is longer than this may hold a face too large for one pass, so it gets another."""
-
-SOFT_FROM = 1200
-"""The coarser pass is at an eighth of the size or, from this shorter side up, at a quarter: such pictures
-have little detail in each pixel, and the quarter finds middling faces that the first pass misses."""
-
-LARGEST = 448
-"""Where there is a coarser pass, a box with a longer side than this is left to it."""
-
-SMALLEST = 12
-"""A coarser pass leaves a box with no side this long to the finer one."""
-
-MAX_OUTPUTS = 8
-_NO_LIMIT = 1 << 24
-_SCALE_BITS = 16
+STAGES = ((32,), (64,) * 4, (96,) * 4, (128,) * 4)
+"""The widths of the blocks at strides 4, 8, 16 and 32. The stem has the first, and the pyramid stride 8's last."""
 
 
-class Milli:
-    threshold = 0.5
-    overlap = 102
-    """Suppression's IoU, in 256ths."""
-    reliable_face = 20
-    """The size in pixels to which a picture's smallest wanted face may be shrunk."""
-
-    def __init__(self, model: Model, open_backend: Callable[[Graph], Backend]) -> None:
-        graph = model.graphs[NETWORK]
-        self.backend = open_backend(graph)
-        self._strides = np.array([graph.strides[name] for name in graph.outputs], np.int64)
+class Milli(SingleShot):
+    name = "milli"
+    marker = "stem."
+    passes = Passes(sure_up_to=288, soft_from=1200, largest=448, smallest=12)
+    per_cell = 1
 
     @staticmethod
-    def check(model: Model) -> None:
-        require(list(model.graphs) == [NETWORK], f"a milli model has one graph, named {NETWORK!r}")
-        graph = model.graphs[NETWORK]
-        require(len(graph.outputs) <= MAX_OUTPUTS, f"it has over {MAX_OUTPUTS} outputs")
-        for name in graph.outputs:
-            require(graph.channels[name] == PREDICTION_SIZE, f"output {name!r} must have 16 channels")
-            if encoding := graph.encodings.get(name):
-                fixed_point = encoding.bits == 16 and (encoding.scale == 2.0**-FRACTION_BITS).all()
-                require(fixed_point, f"output {name!r} must be int16, in 256ths")
+    def positions(cell: Fields, offsets: list[Value], stride: Value) -> list[Value]:
+        centre = cell_centre(cell["column"], cell["row"], stride)
+        return [centre[i % 2] + offset * stride * (-1 if i < 2 else 1) for i, offset in enumerate(offsets)]
 
-    def find(self, image: Pixels, size: tuple[int, int], floor: int, bgr: bool, threads: int) -> Array:
-        """The `FACE`s, best first, in a picture of `size` (height, width), of which `image` may be a scaled copy."""
-        found: list[Array] = []
-        self._search(found, image, 0, size, floor, bgr, threads)
-        return suppress(found, self.overlap, max(size))
+    @classmethod
+    def graphs(cls, state: State | None) -> dict[str, Graph]:
+        """The depth and the widths are those of the checkpoint's tensors."""
+        if state is None:
+            return dict(cls.untrained().graphs)
+        stages = [_widths(state, f"stages.{stage}") for stage in range(len(STAGES))]
+        stem = len(state.get("stem.pw", ()))
+        return {NETWORK: _Network(state).graph(stem, stages, len(_widths(state, "towers.0")))}
 
-    def _search(
-        self, found: list[Array], image: Pixels, level: int, size: tuple[int, int], floor: int, bgr: bool, threads: int
-    ) -> None:
-        """Add this level's faces, and those of all coarser ones, which this thread does while others begin here."""
-        seen = image.shape[0], image.shape[1]
-
-        def search_coarser() -> None:
-            self._search(found, _shrunk(image), level + 1, size, floor, bgr, 1)
-
-        coarser = search_coarser if min(seen) > SURE_UP_TO else None
-        candidates = self.backend.candidates(image, floor, bgr=bgr, threads=threads, meanwhile=coarser)
-        if len(candidates):
-            sides = (SMALLEST if level else 0, LARGEST if coarser else _NO_LIMIT)
-            found.append(decode(candidates, self._strides, level, seen, size, sides))
+    @classmethod
+    def untrained(cls, stages: Sequence[Sequence[int]] = STAGES, tower: int = 1) -> Model:
+        """`tower` is the number of blocks between each level of the pyramid and its head."""
+        if len(stages) != len(STAGES) or not all(widths and min(widths) > 0 for widths in stages) or tower < 0:
+            raise UsageError(f"milli has {len(STAGES)} stages, each of one or more blocks with a width above 0")
+        return Model(cls.name, {NETWORK: _Network().graph(stages[0][0], stages, tower)})
 
 
-def _shrunk(image: Pixels) -> Pixels:
-    """Two rows are averaged for each new one. Reading all of them would take longer than the coarse pass does."""
-    half = 2 if min(image.shape[:2]) >= SOFT_FROM else 4
-    height, width = ((side + half) // (2 * half) for side in image.shape[:2])
-    return resize(image[half // 2 :: half], height, width)
+def _widths(state: State, name: str) -> list[int]:
+    names = (f"{name}.{index}.pw" for index in count())
+    return [len(state[each]) for each in takewhile(state.__contains__, names)]
 
 
-def decode(
-    candidates: Array,
-    strides: Array,
-    level: int,
-    seen: tuple[int, int],
-    size: tuple[int, int],
-    sides: tuple[int, int],
-) -> Array:
-    """`CANDIDATE`s from a picture of size `seen`, as `FACE`s in one of `size`.
+class _Network(Builder):
+    def graph(self, stem: int, stages: Sequence[Sequence[int]], tower: int) -> Graph:
+        weight = self.tensor("stem.pw", stem, 48).reshape(-1, 4, 4, 3) / 255
+        features = [self.filter(Conv, "stem", (IMAGE,), *self.normalised(weight, "stem.bn"), stride=4, relu=True)]
+        for stage, widths in enumerate(stages):
+            features.append(self.blocks(f"stages.{stage}", features[-1], widths, stride=2 if stage else 1))
+        width, outputs, above = self.channels[features[2]], [], None
+        for level in (2, 1, 0):
+            inputs: tuple[str, ...] = (features[level + 2],)
+            if above:
+                inputs += (self.add(Upsample(name=f"upsamples.{level}", inputs=(above,))),)
+            if level:
+                merged = self.pointwise(f"laterals.{level - 1}", inputs, width)
+            else:
+                merged = self.add(Add(name="merge", inputs=inputs))
+            above = self.block(f"necks.{level}", merged, width)
+            top, head = self.blocks(f"towers.{level}", above, [width] * tower), f"heads.{level}"
+            weight = self.kernel(f"{head}.weight", PREDICTION_SIZE, width, 1)
+            outputs.append(self.filter(Conv, head, (top,), weight, self.tensor(f"{head}.bias", PREDICTION_SIZE)))
+        return Graph(tuple(self.nodes), tuple(reversed(outputs)), size_multiple=32)
 
-    Boxes are clipped to the picture. Those that this leaves empty are dropped, as are those whose longer side,
-    as seen, lies outside `sides`. `strides` has each output's stride.
-    """
-    faces = np.empty(len(candidates), FACE)
-    scales = (((full << _SCALE_BITS) + part // 2) // part for full, part in zip(size, seen, strict=True))
-    source = (address(candidates), len(candidates), address(strides))
-    return faces[: _function()(*source, level, *scales, *size, *sides, address(faces))]
+    def pointwise(self, name: str, inputs: tuple[str, ...], width: int) -> str:
+        weight = self.tensor(f"{name}.pw", width, self.channels[inputs[0]])[:, None, None]
+        return self.filter(Conv, name, inputs, *self.normalised(weight, f"{name}.bn"), relu=True)
 
+    def block(self, name: str, source: str, width: int, stride: int = 1) -> str:
+        read = self.channels[source]
+        arrays = self.kernel(f"{name}.dw", read, 1, 3), np.zeros(read)
+        filtered = self.filter(Depthwise, f"{name}.dw", (source,), *arrays, stride=stride, padding=(1, 1, 1, 1))
+        return self.pointwise(name, (filtered, source) if (stride, width) == (1, read) else (filtered,), width)
 
-@cache
-def _function() -> Callable[..., int]:
-    return Library(host(), emit_decode, "milli").function("decode", 11)
-
-
-def emit_decode(module: Any) -> None:
-    code = Code(module, "decode", 11, exported=True)
-    candidates, length, strides, level, scale_y, scale_x, height, width, smallest, largest, faces = code.arguments
-    total, shift = code.variable(0), FRACTION_BITS + _SCALE_BITS - SUBPIXEL_BITS
-    with code.loop(0, length) as index:
-        cell, face = candidates.record(CANDIDATE, index), faces.record(FACE, total)
-        logit, *offsets = (cell.at("values").load(I16, 2 * channel).cast(I64) for channel in range(15))
-        stride = strides.load(I64, 8 * cell["output"])
-        centre = [(2 * cell[name] + 1) << (FRACTION_BITS - 1) for name in ("column", "row")]
-        points = []
-        for number, offset in enumerate(offsets):
-            axis = number % 2
-            position = centre[axis] - offset if number < 2 else centre[axis] + offset
-            point = (position * stride * (scale_x, scale_y)[axis] + (1 << shift - 1)) >> shift
-            points.append(point.clamp(0, (width, height)[axis] << SUBPIXEL_BITS) if number < 4 else point)
-            face.address.store(points[-1].cast(I32), offset_of(FACE, "points") + 4 * number)
-        place = cell["output"] << 40 | cell["row"] << 20 | cell["column"]
-        face["rank"] = logit << LOGIT_SHIFT | level << LEVEL_SHIFT | place
-        side = ((offsets[0] + offsets[2]).max(offsets[1] + offsets[3]) * stride) >> FRACTION_BITS
-        with code.when((points[2] > points[0]) & (points[3] > points[1]) & (side >= smallest) & (side <= largest)):
-            total.set(total + 1)
-    code.finish(total)
+    def blocks(self, name: str, source: str, widths: Sequence[int], stride: int = 1) -> str:
+        for index, width in enumerate(widths):
+            source = self.block(f"{name}.{index}", source, width, 1 if index else stride)
+        return source

@@ -69,7 +69,7 @@ class NativeBackend(Backend):
         self.program = program = Program(graph, isa or host())
         generate = partial(emit_program, isa=program.isa, kernels=program.kernels)
         self._library = Library(program.isa, generate, repr(program.kernels))
-        self._run = self._library.function("run", 3)
+        self._run, self._screen = (self._library.function(name, 3) for name in ("run", "screen"))
         self._plan = lru_cache(maxsize=256)(program.plan)
         self._idle: list[Workspace] = []
         self._team: Team | None = None
@@ -100,6 +100,20 @@ class NativeBackend(Backend):
             workspace.make_room(2 * found)
             workspace.prepare(plan, image, bgr, floor)
             self._execute(workspace, threads, _nothing)
+        return self._collect(workspace, found)
+
+    def screen(self, images: Array, floor: int, *, bgr: bool = False) -> Array:
+        images = np.ascontiguousarray(images)
+        first, _ = _checked(images[0], 1)
+        plan, workspace = self._plan(*first.shape[:2], 1, whole_outputs=False), self._workspace()
+        while True:
+            workspace.prepare(plan, first, bgr, floor)
+            found = self._screen(workspace.address, len(images), first.nbytes)
+            if found <= len(workspace.candidates):
+                return self._collect(workspace, found)
+            workspace.make_room(found)
+
+    def _collect(self, workspace: Workspace, found: int) -> Array:
         candidates = np.frombuffer(workspace.candidates[:found].tobytes(), CANDIDATE)  # Faster than `copy`.
         self._idle.append(workspace)
         return candidates

@@ -62,7 +62,7 @@ JOB = _record(
     "floor",
     "found",
 )
-"""One run. Only `found` is written; it counts on past `capacity`."""
+"""One run. Only `found` is written, and by `screen` also `image`. `found` counts on past `capacity`."""
 
 TEAM = _record("job", "door", "inside", "yield", spacing=APART)
 """What threads share. `door` counts up, and is odd while helpers may join `job`. A `SEAT` for each follows."""

@@ -9,6 +9,7 @@ unclaimed of the others' shares, so one that is late, slow or absent holds up on
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from milliface.backends.base import CANDIDATE
 from milliface.backends.native.kernel import Kernel
 from milliface.backends.native.records import JOB, RING, SEAT, STAGE, TEAM
 from milliface.backends.native.rows import emit_rows, pad
@@ -28,15 +29,19 @@ IDLE_SPINS = 16384
 
 
 def emit_program(module: Any, isa: InstructionSet, kernels: Mapping[Kernel, int]) -> None:
-    """Exports three functions.
+    """Exports four functions.
 
     run(job, team, threads) does a job and returns the number of candidates. One thread needs no team.
+    screen(job, count, image_bytes) does it for images that follow each other, and gives each candidate its image's
+    number as its row.
     start(job, team, threads) lets the helpers begin before the caller joins them with `run`.
     assist(team, threads, seat) is a helper's part. It returns when no job has come for a while.
     """
     rows = emit_rows(module, kernels)
     walk = _emit_walk(module, isa, rows, _emit_claim(module, rows))
-    _emit_run(module, isa, _emit_start(module), walk)
+    start = _emit_start(module)
+    _emit_run(module, isa, start, walk)
+    _emit_screen(module, start, walk)
     _emit_assist(module, isa, walk)
 
 
@@ -132,6 +137,20 @@ def _emit_run(module: Any, isa: InstructionSet, start: Code, walk: Code) -> None
         state.at("door").atomic_add(1)
         _spin_while(isa, team, lambda _: state.at("inside").atomic_load() > 0)
     code.finish(address.record(JOB)["found"])
+
+
+def _emit_screen(module: Any, start: Code, walk: Code) -> None:
+    code = Code(module, "screen", 3, exported=True)
+    address, count, image_bytes = code.arguments
+    job = address.record(JOB)
+    code.call(start, address, 0, 1)
+    with code.loop(0, count) as number:
+        before = job["found"]
+        code.call(walk, address, 0, 1, 0)
+        with code.loop(before, job["found"].min(job["capacity"])) as index:
+            job["candidates"].record(CANDIDATE, index)["row"] = number
+        job["image"] = job["image"] + image_bytes
+    code.finish(job["found"])
 
 
 def _emit_assist(module: Any, isa: InstructionSet, walk: Code) -> None:
