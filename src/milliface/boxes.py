@@ -49,6 +49,11 @@ def joined(batches: Sequence[Array]) -> Array:
     return np.frombuffer(b"".join(batch.tobytes() for batch in batches), FACE)
 
 
+def boxes_of(faces: Array) -> Array:
+    """(n, 4) float32, in pixels."""
+    return np.asarray(faces["points"][:, :2].reshape(-1, 4) / (1 << SUBPIXEL_BITS), np.float32)
+
+
 def best_first(faces: Array) -> Array:
     return faces[np.argsort(faces["rank"])[::-1]]
 

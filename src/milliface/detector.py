@@ -12,7 +12,7 @@ import numpy as np
 from milliface.arrays import Array, Pixels
 from milliface.backends import open_backend
 from milliface.backends.base import FRACTION_BITS
-from milliface.boxes import LOGIT_SHIFT, SUBPIXEL_BITS, suppress, turned_back
+from milliface.boxes import LOGIT_SHIFT, SUBPIXEL_BITS, boxes_of, suppress, turned_back
 from milliface.contiguous import contiguous
 from milliface.errors import UsageError
 from milliface.faces import Faces
@@ -57,7 +57,9 @@ class Detector:
         settings: Mapping[str, object] | None = None,
     ) -> None:
         self.model = model if isinstance(model, Model) else open_model(model)
-        self._family = FAMILIES[self.model.family](self.model, partial(open_backend, name=backend, device=device))
+        fixed_point = any(graph.is_fixed_point for graph in self.model.graphs.values())
+        chosen = "reference" if backend == "auto" and fixed_point else backend
+        self._family = FAMILIES[self.model.family](self.model, partial(open_backend, name=chosen, device=device))
         self._where: dict[str, Any] = {"backend": backend, "device": device}
         self._configure(threshold=threshold, min_face=min_face, threads=threads, turned=turned, settings=settings)
 
@@ -162,7 +164,6 @@ class Detector:
 
 
 def _to_float(faces: Array) -> Faces:
-    points = faces["points"].astype(np.float32)
     scores = 1 / (1 + np.exp((faces["rank"] >> LOGIT_SHIFT) * -(2.0**-FRACTION_BITS)))
-    unit = 2.0**-SUBPIXEL_BITS
-    return Faces(points[:, :2].reshape(-1, 4) * unit, scores.astype(np.float32), points[:, 2:] * unit)
+    landmarks = faces["points"][:, 2:].astype(np.float32) * 2.0**-SUBPIXEL_BITS
+    return Faces(boxes_of(faces), scores.astype(np.float32), landmarks)

@@ -95,7 +95,7 @@ def test_import(cli, data, tmp_path):
 
 
 def test_importing_other_weights_says_what_is_missing(cli, tmp_path):
-    safetensors.numpy.save_file({"other": np.zeros(3)}, tmp_path / "w")
+    safetensors.numpy.save_file({"stem.other": np.zeros(3)}, tmp_path / "w")
     assert (
         "not a milli checkpoint: it has no tensor 'stem.pw'" in cli("import", tmp_path / "w", "-o", tmp_path / "m")[2]
     )

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from milliface.arrays import Array, Pixels
+from milliface.errors import UsageError
 from milliface.graph import Graph
 
 FRACTION_BITS = 8
@@ -21,7 +22,11 @@ CANDIDATE = np.dtype([("output", "i8"), ("row", "i8"), ("column", "i8"), ("value
 class Backend(ABC):
     """Runs one graph on images of any size. Any number of threads may share it."""
 
+    runs_fixed_point = False
+
     def __init__(self, graph: Graph) -> None:
+        if graph.is_fixed_point and not self.runs_fixed_point:
+            raise UsageError("16-bit fixed point runs only on the reference back end; use that, or another precision")
         self.graph = graph
 
     @abstractmethod

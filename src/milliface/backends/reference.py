@@ -1,18 +1,27 @@
-"""The graph in plain NumPy, float and integer. This is the specification that the other back ends match."""
+"""The graph in plain NumPy, in every precision. This is the specification that the other back ends match.
+
+Wherever an image or a tensor is taken, a stack of them will do too.
+"""
 
 from collections.abc import Iterator, Mapping
+from functools import reduce
 
 import numpy as np
 
 from milliface.arrays import Array, Pixels
 from milliface.backends.base import Backend
 from milliface.graph import IMAGE, Add, Concat, Conv, Encoding, Filter, Graph, MaxPool, Node, Upsample
-from milliface.graph.arithmetic import rescale
+from milliface.graph.arithmetic import rescale, to_fixed_point
 
 
 class ReferenceBackend(Backend):
+    runs_fixed_point = True
+
+    def run_batch(self, images: Array) -> list[Array]:
+        return self.run(images)
+
     def run(self, image: Pixels, threads: int = 1) -> list[Array]:
-        self.graph.sizes(*image.shape[:2])
+        self.graph.sizes(*image.shape[-3:-1])
         outputs = {name: value for name, value in trace(self.graph, image) if name in self.graph.outputs}
         return [outputs[name] for name in self.graph.outputs]
 
@@ -34,10 +43,10 @@ def evaluate(node: Node, inputs: list[Array], encodings: Mapping[str, Encoding])
     """One operator: in integers if there are encodings, else in float32."""
     if isinstance(node, MaxPool):
         lowest = 0 if encodings else -np.inf
-        pooled: Array = np.max(windows(node, inputs[0], lowest), axis=0)
+        pooled: Array = reduce(np.maximum, windows(node, inputs[0], lowest))
         return pooled
     if isinstance(node, Upsample):
-        return inputs[0].repeat(2, axis=0).repeat(2, axis=1)
+        return inputs[0].repeat(2, axis=-3).repeat(2, axis=-2)
     if isinstance(node, Concat):
         return np.concatenate(inputs, axis=-1)
     assert isinstance(node, Filter | Add)
@@ -47,30 +56,36 @@ def evaluate(node: Node, inputs: list[Array], encodings: Mapping[str, Encoding])
 def windows(node: Node, source: Array, fill: float) -> list[Array]:
     """For each position in the node's kernel, row by row, the input that it sees at every output pixel."""
     rows, columns, stride, (top, left, bottom, right) = node.window
-    height, width = node.output_size(*source.shape[:2])
+    height, width = node.output_size(*source.shape[-3:-1])
     if any(node.window.padding):
-        source = np.pad(source, ((top, bottom), (left, right), (0, 0)), constant_values=fill)
-    return [source[y::stride, x::stride][:height, :width] for y in range(rows) for x in range(columns)]
+        source = np.pad(
+            source, [(0, 0)] * (source.ndim - 3) + [(top, bottom), (left, right), (0, 0)], constant_values=fill
+        )
+    return [source[..., y::stride, x::stride, :][..., :height, :width, :] for y in range(rows) for x in range(columns)]
 
 
 def _weighted_sum(node: Filter, source: Array, fill: int, dtype: type[np.number]) -> Array:
     weight, taps = node.weight.astype(dtype).reshape(len(node.weight), -1), windows(node, source, fill)
     if isinstance(node, Conv):
         patches = np.concatenate(taps, axis=-1, dtype=dtype)
-        total: Array = (patches.reshape(-1, patches.shape[-1]) @ weight.T).reshape(*patches.shape[:2], -1)
+        total: Array = (patches.reshape(-1, patches.shape[-1]) @ weight.T).reshape(*patches.shape[:-1], -1)
         return total
     return np.asarray(sum(tap * factor for tap, factor in zip(taps, weight.T.copy(), strict=True)))
 
 
 def _float_sum(node: Filter | Add, inputs: list[Array]) -> Array:
-    total = inputs[0]
+    """In fixed point, doubles stand for a wide accumulator: they hold sums of 16-bit products exactly."""
+    bits = node.fraction_bits
+    dtype = np.float32 if bits is None else np.float64
+    total = inputs[0].astype(dtype, copy=False)
     if isinstance(node, Filter):
-        total = _weighted_sum(node, total, 0, np.float32) + node.bias
+        total = _weighted_sum(node, total, 0, dtype) + node.bias
         if node.slope is not None:
-            total = np.where(total < 0, total * node.slope, total)
+            total = np.maximum(total, 0) + np.minimum(total, 0) * node.slope
     if len(inputs) > 1:
         total = total + inputs[1]
-    return np.maximum(total, 0) if node.relu else total
+    total = np.maximum(total, 0) if node.relu else total
+    return total if bits is None else to_fixed_point(total, bits)
 
 
 def _integer_sum(node: Filter | Add, inputs: list[Array], encodings: Mapping[str, Encoding]) -> Array:

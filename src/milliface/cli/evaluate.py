@@ -32,7 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    if options.predictions and (options.model or options.size or options.save or options.min_face or options.turned):
+    for_a_model = (options.model, options.size, options.save, options.min_face, options.turned, options.set)
+    if options.predictions and any(for_a_model):
         raise UsageError("--predictions runs no model, so it does not go with a model's options, --size or --save")
     if options.plot:
         from milliface.evaluate.plots import check_plot_path, plot_precision_recall

@@ -8,7 +8,11 @@ from milliface.cli.options import MODEL_HELP
 from milliface.codegen.instruction_sets import host, supported
 from milliface.codegen.library import cache_directory
 from milliface.graph import Filter, Graph
+from milliface.graph.model_file import Model
 from milliface.models import FAMILIES, model_path, open_model
+from milliface.models.mtcnn import Mtcnn, pyramid
+from milliface.models.mtcnn_networks import SIDES
+from milliface.models.single_shot import NETWORK
 from milliface.parallel import available_cpus
 
 VGA = (480, 640)
@@ -26,9 +30,9 @@ def run(options: argparse.Namespace) -> int:
     facts = [
         ("model", f"{path} ({path.stat().st_size:,} bytes)"),
         ("family", model.family),
-        ("precision", "int8" if model.is_integer else "float32"),
+        ("precision", ", ".join(dict.fromkeys(graph.precision for graph in graphs))),
         ("weights", f"{weights:,}"),
-        ("multiply-adds", f"{sum(graph.multiply_adds(*VGA) for graph in graphs):,} at 640x480"),
+        ("multiply-adds", _work(model)),
         ("threshold", FAMILIES[model.family].threshold),
         *model.provenance.items(),
         ("milliface", __version__),
@@ -38,15 +42,23 @@ def run(options: argparse.Namespace) -> int:
     ]
     for name, value in facts:
         print(printable(f"{name:16} {value}"))
-    for graph in graphs if options.layers else ():
-        _print_layers(graph)
+    for name, graph in model.graphs.items() if options.layers else ():
+        _print_layers(name, graph)
     return 0
 
 
-def _print_layers(graph: Graph) -> None:
-    sizes = graph.sizes(*VGA)
-    print(f"\n{'layer':16} {'operator':10} {'window':7} {'output':>11}  inputs")
+def _work(model: Model) -> str:
+    if model.family != Mtcnn.name:
+        return f"{model.graphs[NETWORK].multiply_adds(*VGA):,} at 640x480"
+    first = sum(model.graphs["pnet"].multiply_adds(*size) for size in pyramid(VGA, None, Mtcnn.settings({})))
+    second, third = (model.graphs[name].multiply_adds(SIDES[name], SIDES[name]) for name in ("rnet", "onet"))
+    return f"{first:,} at 640x480, then {second:,} for each proposal to R-Net and {third:,} for each to O-Net"
+
+
+def _print_layers(name: str, graph: Graph) -> None:
+    sizes = graph.sizes(*((SIDES[name],) * 2 if name in SIDES else VGA))
+    print(f"\n{name if name in SIDES else 'layer':20} {'operator':10} {'window':7} {'output':>11}  inputs")
     for node in graph.nodes:
         window = "{}x{}/{}".format(*node.window[:3])
         output = "{2}x{1}x{0}".format(graph.channels[node.name], *sizes[node.name])
-        print(printable(f"{node.name:16} {type(node).__name__:10} {window:7} {output:>11}  {', '.join(node.inputs)}"))
+        print(printable(f"{node.name:20} {type(node).__name__:10} {window:7} {output:>11}  {', '.join(node.inputs)}"))

@@ -17,17 +17,32 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def _setting(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
+    return name, value
+
+
 def add_detector_arguments(parser: argparse.ArgumentParser, threshold: float | None = None, turned: str = "no") -> None:
     group = parser.add_argument_group("detector")
     group.add_argument("--model", help=f"{MODEL_HELP} (default: milli)")
     group.add_argument(
-        "--threshold", type=float, default=threshold, help=f"the least score (default: {threshold or 0.5})"
+        "--threshold", type=float, default=threshold, help=f"the least score (default: {threshold or '0.5, MTCNN 0.7'})"
     )
     group.add_argument("--min-face", type=float, metavar="PIXELS", help="the smallest face wanted; larger is faster")
     group.add_argument(
         "--turned",
         action=argparse.BooleanOptionalAction,
         help=f"also look sideways and upside down (default: {turned})",
+    )
+    group.add_argument(
+        "--set",
+        type=_setting,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a setting of the model's family",
     )
     group.add_argument("--threads", type=positive, help="cores to use (default: all)")
     group.add_argument("--backend", choices=BACKENDS, default="auto", help="default: native for int8, else onnx")
@@ -36,7 +51,9 @@ def add_detector_arguments(parser: argparse.ArgumentParser, threshold: float | N
 
 def make_detector(options: argparse.Namespace) -> Detector:
     names = ("threshold", "min_face", "threads", "backend", "device", "turned")
-    return Detector(options.model or "milli", **{name: getattr(options, name) for name in names})
+    return Detector(
+        options.model or "milli", settings=dict(options.set), **{name: getattr(options, name) for name in names}
+    )
 
 
 def check_output(output: Path, inputs: Iterable[Path]) -> None:

@@ -5,6 +5,7 @@ really produce, what the float layer gives from float inputs. So it makes up for
 linear layer can, and its bias takes up the mean of what is left.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -12,13 +13,17 @@ import numpy as np
 
 from milliface.arrays import Array, Pixels
 from milliface.backends.reference import evaluate, windows
+from milliface.compress.calibration import Crops
 from milliface.compress.ranges import choose_encodings, measure_ranges
 from milliface.compress.rounding import fitting_steps, round_weights
+from milliface.compress.sixteen_bits import to_fixed16, to_float16
 from milliface.errors import UsageError
 from milliface.graph import IMAGE, Conv, Encoding, Filter, Graph
 from milliface.graph.arithmetic import in_lanes, in_quads, pixel_pitch
 from milliface.graph.model_file import Model
 from milliface.progress import progress
+
+PRECISIONS = ("int8", "float16", "fixed16")
 
 GROUP = 4
 """Weights are made to fit this many quads in each int16 sum, the most that the kernels can use."""
@@ -35,11 +40,25 @@ LEAST_MULTIPLIER = {8: 256, 16: 8192}
 SAMPLES_A_CROP = 1024
 
 
-def quantize(model: Model, crops: Sequence[Pixels]) -> Model:
-    if model.is_integer:
-        raise UsageError("the model is already int8; quantize the float model that it came from")
-    graphs = {name: quantize_graph(graph, crops) for name, graph in model.graphs.items()}
-    return Model(model.family, graphs, {**model.provenance, "quantization": f"int8, calibrated on {len(crops)} crops"})
+def quantize(model: Model, crops: Crops, precision: str = "int8") -> Model:
+    """`crops` are those of `calibration_crops`. Float16 needs none."""
+    if precision not in PRECISIONS:
+        raise UsageError(f"there is no precision {precision!r}; choose from {', '.join(PRECISIONS)}")
+    check_quantizable(model, "the model")
+    if precision == "float16":
+        graphs, how = {name: to_float16(graph) for name, graph in model.graphs.items()}, precision
+    else:
+        convert = quantize_graph if precision == "int8" else to_fixed16
+        graphs = {name: convert(graph, crops[name]) for name, graph in model.graphs.items()}
+        counts = (sum(math.prod(stack.shape[:-3]) for stack in crops[name]) for name in graphs)
+        how = f"{precision}, calibrated on {' + '.join(map(str, counts))} crops"
+    return Model(model.family, graphs, {**model.provenance, "quantization": how})
+
+
+def check_quantizable(model: Model, name: str) -> None:
+    for graph in model.graphs.values():
+        if graph.is_integer or graph.is_fixed_point:
+            raise UsageError(f"{name}: already {graph.precision}; quantize the float model, such as milli-float")
 
 
 def quantize_graph(graph: Graph, crops: Sequence[Pixels]) -> Graph:
@@ -113,8 +132,8 @@ def _moments(
         target = evaluate(linear, real[:1], {})
         if node.shortcut:
             target += real[1] - encodings[node.shortcut].decode(stored[1])
-        height, width, _ = target.shape
-        at = np.divmod(random.permutation(height * width)[:SAMPLES_A_CROP], width)
+        cells = target.shape[:-1]
+        at = np.unravel_index(random.permutation(math.prod(cells))[:SAMPLES_A_CROP], cells)
         target = (target[at] / encodings[node.name].scale).astype(np.float64)
         taps = np.stack([tap[at] for tap in windows(node, stored[0], encodings[node.inputs[0]].zero_point)], 1)
         inputs = np.ones((sets, len(taps), size + 1))

@@ -4,7 +4,7 @@ Every channel gets its own scale, which equalises them: each then fills its 8 bi
 weights absorb the differences.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from milliface.arrays import Array, Pixels
 from milliface.backends.base import FRACTION_BITS
 from milliface.backends.reference import trace
-from milliface.graph import IMAGE, Add, Concat, Conv, Encoding, Filter, Graph, Node
+from milliface.graph import IMAGE, Add, Concat, Conv, Encoding, Filter, Graph, MaxPool, Node
 from milliface.progress import progress
 
 CLIPPING_COST = 4
@@ -29,11 +29,12 @@ Ranges = Mapping[str, tuple[Array, Array]]
 
 def measure_ranges(graph: Graph, crops: Sequence[Pixels]) -> Ranges:
     """The low and high end of each channel of each tensor, where clipping costs as much as it saves in rounding."""
-    extremes, cells = defaultdict(list), {}
+    extremes, cells = defaultdict(list), Counter[str]()
     for crop in progress(crops, "crops"):
         for name, values in trace(graph, crop):
-            extremes[name].append([values.min(0).min(0), values.max(0).max(0)])
-            cells[name] = values[..., 0].size
+            rows = values.reshape(-1, *values.shape[-2:])
+            extremes[name].append([rows.min(0).min(0), rows.max(0).max(0)])
+            cells[name] += values[..., 0].size
     ranges = {}
     for name, seen in extremes.items():
         ends = np.array(seen)
@@ -41,15 +42,20 @@ def measure_ranges(graph: Graph, crops: Sequence[Pixels]) -> Ranges:
         tried = SHARES[:, None, None] * limits
         beyond = ((ends[:, None] - tried) * np.sign(limits)).clip(min=0)
         rounding = ((np.abs(tried) + np.abs(limits[::-1])) / 255) ** 2 / 12
-        best = (rounding + CLIPPING_COST * (beyond**2).mean(0) / cells[name]).argmin(0)
+        best = (rounding + CLIPPING_COST * (beyond**2).sum(0) / cells[name]).argmin(0)
         low, high = SHARES[best] * limits
         ranges[name] = low, high
-    return ranges
+    return ranges | {n.name: ranges[graph.readers[n.name][0].name] for n in graph.nodes if is_only_pooled(graph, n)}
+
+
+def is_only_pooled(graph: Graph, node: Node) -> bool:
+    """Such a tensor needs only the range of the values that survive the pooling."""
+    return node.name not in graph.outputs and [type(reader) for reader in graph.readers[node.name]] == [MaxPool]
 
 
 def choose_encodings(graph: Graph, ranges: Ranges) -> tuple[dict[str, Encoding], dict[str, Array]]:
     """The encodings, and for some tensors an origin: a value per channel that is subtracted before encoding."""
-    origins = {node.name: ranges[node.name][0] for node in graph.nodes if _can_move(graph, node)}
+    origins = {node.name: ranges[node.name][0] for node in graph.nodes if can_move(graph, node)}
     spans = {name: (low - origins.get(name, 0), high - origins.get(name, 0)) for name, (low, high) in ranges.items()}
     groups = {name: [name] for name in spans}
     for node in graph.nodes:
@@ -73,7 +79,7 @@ def choose_encodings(graph: Graph, ranges: Ranges) -> tuple[dict[str, Encoding],
     return encodings, origins
 
 
-def _can_move(graph: Graph, node: Node) -> bool:
+def can_move(graph: Graph, node: Node) -> bool:
     """A linear layer's output can start at its lowest value if its readers' biases can undo the move."""
     linear = isinstance(node, Filter) and not node.relu and node.slope is None and not node.shortcut
     return (

@@ -4,12 +4,17 @@ Weights are rounded one at a time, and those not yet rounded move to make up for
 (Frantar et al., 2022). This is tried at many scales, and each output channel keeps its best.
 """
 
+import math
+
 import numpy as np
 
 from milliface.arrays import Array
 from milliface.graph.arithmetic import LANE_BUDGET, lane_load
 
 SWEEPS = 3
+
+BLOCK = 32
+"""The effect of all other weights on this many is worked out at once, as one product of matrices."""
 
 
 def fitting_steps(weights: Array, lanes: Array) -> Array:
@@ -49,22 +54,42 @@ class _Budget:
         return new
 
 
+def _blocks(size: int) -> list[slice]:
+    return [slice(first, min(first + BLOCK, size)) for first in range(0, size, BLOCK)]
+
+
+def _times(values: Array, matrices: Array) -> Array:
+    """(channels, choices, inputs) by (channels or 1, inputs, n). With one matrix, it is a single product."""
+    if len(matrices) > 1:
+        return np.asarray(values @ matrices)
+    return np.asarray(values.reshape(math.prod(values.shape[:2]), -1) @ matrices[0]).reshape(*values.shape[:2], -1)
+
+
 def _round_in_turn(wanted: Array, covariance: Array, budget: _Budget) -> Array:
     order = np.argsort(-np.einsum("cii->i", covariance), kind="stable")
     factor = np.linalg.cholesky(np.linalg.inv(covariance[:, order][:, :, order]))
     integers, errors = np.zeros_like(wanted), np.zeros_like(wanted)
-    for turn, column in enumerate(order):
-        moved = wanted[..., column] - (errors[..., :turn] @ factor[:, turn, :turn, None])[..., 0]
-        integers[..., column] = budget.replace(column, integers[..., column], moved)
-        errors[..., turn] = (moved - integers[..., column]) / factor[:, turn, turn, None]
+    for block in _blocks(len(order)):
+        rows, own = factor[:, block], np.zeros(wanted[..., block].shape)
+        before = wanted[..., order[block]] - _times(errors, rows.swapaxes(1, 2))
+        for index, turn in enumerate(range(block.start, block.stop)):
+            moved = before[..., index] - _times(own, rows[:, index, block, None])[..., 0]
+            integers[..., order[turn]] = chosen = budget.replace(order[turn], np.zeros_like(moved), moved)
+            own[..., index] = (moved - chosen) / factor[:, turn, turn, None]
+        errors[..., block] = own
     return integers
 
 
 def _descend(integers: Array, wanted: Array, covariance: Array, budget: _Budget) -> Array:
     """Improve each integer in place with the others held. Returns the variance of the error that is left."""
     difference = integers - wanted
-    for column in list(range(wanted.shape[-1])) * SWEEPS:
-        slope = (difference @ covariance[:, :, column, None])[..., 0] / covariance[:, column, column, None]
-        integers[..., column] = budget.replace(column, integers[..., column], integers[..., column] - slope)
-        difference[..., column] = integers[..., column] - wanted[..., column]
-    return np.asarray(((difference @ covariance) * difference).sum(-1))
+    for block in _blocks(wanted.shape[-1]) * SWEEPS:
+        columns, old = covariance[:, :, block], integers[..., block]
+        slopes, moves = _times(difference, columns), np.zeros(old.shape)
+        for index, column in enumerate(range(block.start, block.stop)):
+            slope = slopes[..., index] + _times(moves, columns[:, block, index, None])[..., 0]
+            target = old[..., index] - slope / covariance[:, column, column, None]
+            moves[..., index] = budget.replace(column, old[..., index], target) - old[..., index]
+        integers[..., block] += moves
+        difference[..., block] += moves
+    return np.asarray((_times(difference, covariance) * difference).sum(-1))

@@ -12,6 +12,13 @@ any bytes add up within int16. Such weights can share one 16-bit lane of a vecto
 CHANNEL_MULTIPLE = 16
 """In memory, each pixel of every tensor but the image is padded to a multiple of this many channels."""
 
+MOST_FRACTION_BITS = 30
+
+
+def to_fixed_point(values: Array, fraction_bits: int) -> Array:
+    """The nearest values that int16 holds with this many bits after the point, as float32. Halves round up."""
+    return np.asarray(np.floor(values * 2.0**fraction_bits + 0.5).clip(-32768, 32767) / 2.0**fraction_bits, np.float32)
+
 
 def rescale(sums: Array, multiplier_and_shift: Array, shortcut: Array | int = 0) -> Array:
     """R(sat16(sat16(sums >> shift) + shortcut), multiplier), where R(a, m) = (a * m + 2**14) >> 15."""

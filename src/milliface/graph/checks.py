@@ -6,6 +6,7 @@ import numpy as np
 
 from milliface.arrays import Array
 from milliface.errors import ModelError
+from milliface.graph.arithmetic import MOST_FRACTION_BITS
 from milliface.graph.graph import IMAGE, Encoding, Graph
 from milliface.graph.operators import Add, Concat, Conv, Filter, MaxPool, Node, Upsample
 
@@ -110,6 +111,8 @@ def _check_connections(graph: Graph, node: Node) -> None:
 
 
 def _check_float(graph: Graph, node: Node) -> None:
+    if node.fraction_bits is not None:
+        require(within(node.fraction_bits, -MOST_FRACTION_BITS, MOST_FRACTION_BITS), "has its point out of range", node)
     if isinstance(node, Filter):
         out = len(node.weight)
         require(
@@ -126,6 +129,7 @@ def _check_float(graph: Graph, node: Node) -> None:
 
 def _check_integer(graph: Graph, node: Node) -> None:
     own, inputs = graph.encodings[node.name], [graph.encodings[name] for name in node.inputs]
+    require(node.fraction_bits is None, "is in fixed point, in an int8 graph", node)
     require(all(encoding.bits == 8 for encoding in inputs), "reads a 16-bit tensor", node)
     require(
         own.bits == 8 or (isinstance(node, Conv) and not node.relu and not node.shortcut),

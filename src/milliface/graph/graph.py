@@ -52,6 +52,19 @@ class Graph:
     def is_integer(self) -> bool:
         return bool(self.encodings)
 
+    @property
+    def is_fixed_point(self) -> bool:
+        return any(node.fraction_bits is not None for node in self.nodes)
+
+    @cached_property
+    def precision(self) -> str:
+        """`int8`, `fixed16`, `float16` if that holds every parameter exactly, or `float32`."""
+        if self.is_integer or self.is_fixed_point:
+            return "int8" if self.is_integer else "fixed16"
+        arrays = (array for node in self.nodes if isinstance(node, Filter) for array in node.parameters.values())
+        with np.errstate(over="ignore"):
+            return "float16" if all(np.array_equal(array, array.astype(np.float16)) for array in arrays) else "float32"
+
     @cached_property
     def channels(self) -> dict[str, int]:
         channels = {IMAGE: 3}
@@ -103,5 +116,6 @@ class Graph:
         )
 
     def padded(self, image: Pixels) -> Pixels:
-        height, width = (-side % self.size_multiple for side in image.shape[:2])
-        return np.pad(image, ((0, height), (0, width), (0, 0)))
+        """`image` may also be a stack of them."""
+        height, width = (-side % self.size_multiple for side in image.shape[-3:-1])
+        return np.pad(image, [(0, 0)] * (image.ndim - 3) + [(0, height), (0, width), (0, 0)])

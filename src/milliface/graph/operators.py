@@ -24,6 +24,8 @@ class Window(NamedTuple):
 class Node:
     name: str
     inputs: tuple[str, ...]
+    fraction_bits: int | None = None
+    """Fixed-point graphs: a sum is rounded to this many bits after the point, and saturates at 16 in all."""
 
     @property
     def window(self) -> Window:
@@ -61,6 +63,11 @@ class Filter(Node):
     @property
     def window(self) -> Window:
         return Window(self.weight.shape[1], self.weight.shape[2], self.stride, self.padding)
+
+    @property
+    def parameters(self) -> dict[str, Array]:
+        """The weight, the bias and any slope, by name."""
+        return {"weight": self.weight, "bias": self.bias} | ({} if self.slope is None else {"slope": self.slope})
 
     @property
     def shortcut(self) -> str | None:

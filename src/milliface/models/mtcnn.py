@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from milliface.arrays import Array, Pixels
-from milliface.boxes import FACE, SUBPIXEL_BITS, best_first, joined, suppress
+from milliface.boxes import FACE, SUBPIXEL_BITS, best_first, boxes_of, joined, suppress
 from milliface.errors import ImageError, ModelError
 from milliface.graph import Graph
 from milliface.graph.checks import require
@@ -112,7 +112,7 @@ class Mtcnn(Family):
         """(n, 4) int32 x1, y1, x2, y2, best first: the squares left after 1 or 2 stages. They may cross the edges."""
         search = Search((len(image), image.shape[1]), least_logit(self.threshold), self.settings(settings))
         found = next(islice(self.stages(image, search._replace(smallest=smallest)), stages - 1, None))
-        return np.asarray(found["points"][:, :2].reshape(-1, 4) >> SUBPIXEL_BITS)
+        return boxes_of(found).astype(np.int32)
 
     def _propose(self, image: Pixels, level: int, size: tuple[int, int], floor: int, search: Search) -> Array:
         shrunk = resize(image, *size, search.settings.sampling)

@@ -76,7 +76,8 @@ def _growth(value: Value) -> Value:
     fraction, power = octaves & (1 << _BITS) - 1, value.like(0)
     for coefficient in _POWER_OF_TWO:
         power = (power * fraction >> _BITS) + coefficient
-    return power << (octaves >> _BITS) + _MOST_OCTAVES >> _MOST_OCTAVES
+    whole: Value = octaves >> _BITS
+    return power << whole + _MOST_OCTAVES >> _MOST_OCTAVES
 
 
 class _Network(Builder):
