@@ -14,6 +14,7 @@ from milliface.backends.native import NativeBackend
 from milliface.backends.reference import ReferenceBackend
 from milliface.graph import model_file
 from milliface.graph.model_file import Model, load_model, read_safetensors, save_model
+from milliface.graph.packing import pack, unpack
 from milliface.models import model_path
 from tests.networks import NETWORKS, float_network, integer_network
 from tests.pictures import noise
@@ -79,7 +80,7 @@ def tensor(name, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda header, _: header.update(version=2), "upgrade milliface"),
+        (lambda header, _: header.update(version=3), "upgrade milliface"),
         (lambda header, _: header.update(family="other"), "family"),
         (lambda header, _: header["graphs"]["network"].update(outputs=["stem"]), "no output"),
         (lambda header, _: header["graphs"]["network"].update(size_multiple=10**9), "size multiple"),
@@ -145,3 +146,13 @@ def test_any_changed_field_is_refused_or_runs_right(place, value, tmp_path):
     except (ModelError, ImageError):
         return
     assert all(all(map(np.array_equal, *pair)) for pair in pairs)
+
+
+@given(st.integers(0, 1000), st.sampled_from([1, 2, 3, 16, 17, 256, 5000]), st.sampled_from([0, 0.5, 1]), st.booleans())
+def test_packing_loses_nothing_and_never_grows(seed, values, zeros, half):
+    random = np.random.default_rng(seed)
+    tensor = random.choice(random.normal(size=values), (37, 1, 3, 11)) * (random.random((37, 1, 3, 11)) >= zeros)
+    tensor = tensor.astype(np.float16 if half else np.float32).astype(np.float32)
+    parts = pack(tensor)
+    assert np.array_equal(unpack(parts, list(tensor.shape)), tensor)
+    assert sum(part.nbytes for part in parts.values()) <= tensor.nbytes / (2 if half else 1)

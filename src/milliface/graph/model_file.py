@@ -18,8 +18,11 @@ from milliface.files import written_whole
 from milliface.graph.checks import check, require
 from milliface.graph.graph import Encoding, Graph
 from milliface.graph.operators import OPERATORS
+from milliface.graph.packing import pack, unpack
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""It adds packed tensors. A file that has none is written as version 1."""
+
 METADATA_KEY = "milliface"
 
 
@@ -38,14 +41,23 @@ class Model:
 
 def save_model(model: Model, path: Path) -> None:
     tensors: dict[str, Array] = {}
+    packed: list[str] = []
+
+    def store(value: Array, name: str) -> dict[str, Any]:
+        parts = pack(value) if value.dtype == np.float32 and not model.is_integer else {"values": value}
+        if parts["values"] is value:
+            tensors[name] = np.ascontiguousarray(value)
+            return {"tensor": name}
+        tensors.update({f"{name}:{kind}": np.ascontiguousarray(part) for kind, part in parts.items()})
+        packed.append(name)
+        return {"packed": name, "shape": value.shape}
 
     def describe(record: Any, prefix: str) -> dict[str, Any]:
         fields = {}
         for name in (member.name for member in dataclasses.fields(record)):
             value = getattr(record, name)
             if isinstance(value, np.ndarray):
-                tensors[f"{prefix}/{name}"] = np.ascontiguousarray(value)
-                fields[name] = {"tensor": f"{prefix}/{name}"}
+                fields[name] = store(value, f"{prefix}/{name}")
             elif value is not None:
                 fields[name] = value
         return fields
@@ -57,7 +69,7 @@ def save_model(model: Model, path: Path) -> None:
             "nodes": [{"op": type(node).__name__, **describe(node, f"{key}/{node.name}")} for node in graph.nodes],
             "encodings": {name: describe(e, f"{key}/{name}") for name, e in graph.encodings.items()},
         }
-    header = {"version": FORMAT_VERSION, **describe(model, ""), "graphs": graphs}
+    header = {"version": FORMAT_VERSION if packed else 1, **describe(model, ""), "graphs": graphs}
     header["sha256"] = _checksum(header, tensors)
     with written_whole(path) as draft:
         draft.write_bytes(safetensors.numpy.save(tensors, {METADATA_KEY: json.dumps(header)}))
@@ -96,12 +108,18 @@ def _checksum(header: Mapping[str, Any], tensors: Mapping[str, Array]) -> str:
 
 def _parse(header: dict[str, Any], tensors: Mapping[str, Array]) -> Model:
     version = header["version"]
-    require(version == FORMAT_VERSION, f"its format is {version!r}, not {FORMAT_VERSION}; upgrade milliface")
+    require(version in (1, FORMAT_VERSION), f"its format is {version!r}, not 1 or 2; upgrade milliface")
     require(header.pop("sha256") == _checksum(header, tensors), "it is damaged (the checksum differs)")
+
+    def fetch(stored: Mapping[str, Any]) -> Array:
+        if "tensor" in stored:
+            return tensors[stored["tensor"]]
+        names = {kind: f"{stored['packed']}:{kind}" for kind in ("values", "mask", "choices")}
+        return unpack({kind: tensors[name] for kind, name in names.items() if name in tensors}, stored["shape"])
 
     def restore(fields: Mapping[str, Any]) -> dict[str, Any]:
         return {
-            name: tensors[v["tensor"]] if isinstance(v, dict) else tuple(v) if isinstance(v, list) else v
+            name: fetch(v) if isinstance(v, dict) else tuple(v) if isinstance(v, list) else v
             for name, v in fields.items()
         }
 

@@ -86,16 +86,22 @@ def decode(image: Image.Image, name: str, file: IO[bytes] | None = None, scale: 
             stored = simplejpeg.decode_jpeg(file.read(), min_height=height, min_width=width)
     if stored is None:
         stored = _eight_bits(image, name)
-    orientation = None
-    with suppress(SyntaxError, struct.error):  # Viewers show a picture whose EXIF is damaged as it is stored.
-        orientation = image.getexif().get(ORIENTATION_TAG)  # Only now: loading a TIFF turns it and drops the tag.
-    shown, turned = upright(stored, orientation), orientation in (5, 6, 7, 8)
+    orientation = orientation_of(image)  # Only now: loading a TIFF turns it and drops the tag.
+    shown, turned = upright(stored, orientation), orientation >= 5
     return Photo(
         as_rgb(shown),
         alpha=shown[..., 3] if shown.shape[2:] == (4,) else None,
         size=image.size if turned else (image.height, image.width),
         profile=image.info.get("icc_profile"),
     )
+
+
+def orientation_of(image: Image.Image) -> int:
+    """The EXIF orientation, 1 to 8. Viewers show a picture whose EXIF is damaged as it is stored."""
+    with suppress(SyntaxError, struct.error):
+        if (orientation := image.getexif().get(ORIENTATION_TAG)) in range(1, 9):
+            return int(orientation or 1)
+    return 1
 
 
 def _eight_bits(image: Image.Image, name: str) -> Array:
