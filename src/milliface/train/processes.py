@@ -1,0 +1,63 @@
+"""The device to train on, and the other processes that `torchrun` may have started."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, distributed
+
+from milliface.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Processes:
+    device: torch.device
+    rank: int = 0
+    count: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """The first process validates, reports and writes."""
+        return self.rank == 0
+
+    def average(self, values: Tensor) -> None:
+        if self.count > 1:
+            distributed.all_reduce(values.div_(self.count))
+
+    def follow(self, tensors: Iterable[Tensor]) -> None:
+        """Take the leader's values."""
+        for tensor in tensors if self.count > 1 else ():
+            distributed.broadcast(tensor, 0)
+
+    def agreed(self, value: float) -> float:
+        shared = torch.tensor(value, dtype=torch.float64)
+        self.follow([shared])
+        return shared.item()
+
+
+def use_threads(count: int) -> None:
+    torch.set_num_threads(count)
+    torch.set_flush_denormal(True)  # Gradients fade into denormals, on which a CPU is many times slower.
+
+
+@contextmanager
+def joined(device: str | None) -> Iterator[Processes]:
+    """With no device named, a CUDA GPU if there is one."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    known = ["cpu", *gpus, *["mps"] * torch.backends.mps.is_available()]
+    name = device or ("cuda" if gpus else "cpu")
+    chosen = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name
+    if chosen not in known:
+        raise UsageError(f"there is no device {chosen if gpus else name!r} to train on; choose from {', '.join(known)}")
+    if chosen in gpus:
+        torch.cuda.set_device(chosen)
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield Processes(torch.device(chosen))
+        return
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if chosen in gpus else "gloo")
+    try:
+        yield Processes(torch.device(chosen), distributed.get_rank(), distributed.get_world_size())
+    finally:
+        distributed.destroy_process_group()
