@@ -37,11 +37,20 @@ def suppress(batches: Sequence[Array], overlap: int, longest_side: int, measure:
     faces = joined(batches)
     if len(faces) < 2:
         return faces
-    kept, work = np.empty(len(faces), FACE), np.empty(4 * len(faces) + _GRID**2, np.int64)
-    cell_bits = max(((longest_side << SUBPIXEL_BITS) // _GRID).bit_length(), _SMALLEST_CELL_BITS)
-    side = (longest_side << SUBPIXEL_BITS >> cell_bits) + 1
-    grid = (cell_bits, side, address(work))
+    kept, work = np.empty(len(faces), FACE), np.empty(work_words(len(faces)), np.int64)
+    grid = (*grid_for(longest_side), address(work))
     return kept[: _function(measure)(address(faces), len(faces), overlap, *grid, address(kept))]
+
+
+def work_words(faces: int) -> int:
+    """The int64s that suppression needs."""
+    return 4 * faces + _GRID**2
+
+
+def grid_for(longest_side: int) -> tuple[int, int]:
+    """The bits of a coordinate that lie within a cell, and the cells along a side."""
+    cell_bits = max(((longest_side << SUBPIXEL_BITS) // _GRID).bit_length(), _SMALLEST_CELL_BITS)
+    return cell_bits, (longest_side << SUBPIXEL_BITS >> cell_bits) + 1
 
 
 def joined(batches: Sequence[Array]) -> Array:

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from itertools import chain, groupby, islice
 from numbers import Integral, Real
 from typing import Any
 
@@ -26,6 +27,11 @@ from milliface.resize import resize
 MOST_THREADS_A_FRAME = 8
 """By default. A frame is shared out one layer at a time, and more threads would mostly wait for each other."""
 
+MOST_BATCHES_AT_ONCE = 8
+"""For a GPU. Each is held in memory while a thread prepares it, and as many again wait."""
+
+LARGEST_BATCH = 256
+
 MIN_FACE_SLACK = 0.8
 """A face of just `min_face` pixels may get a somewhat smaller box, which must still be reported."""
 
@@ -38,8 +44,8 @@ class Detector:
         threshold: The least score to report, between 0 and 1. The default is 0.5, or for MTCNN 0.7.
         min_face: The smallest face wanted, in pixels. Above 20, the search is faster.
         threads: How many cores to use. The default is all that the process may use.
-        backend: `native`, `reference` or `onnx`. `auto` is `native` for int8 models and `onnx` for float.
-        device: None, for the CPU.
+        backend: `native`, `reference`, `onnx`, `litert` or `torch`. `auto` is `native` for int8 and else `onnx`.
+        device: None for the CPU, or one that the back end has, such as `cuda` or `gpu`.
         turned: Also find faces that lie on their side or upside down. It takes four times as long.
         settings: Those of the model's family, such as `{"nms": "giou"}`.
     """
@@ -59,7 +65,8 @@ class Detector:
         self.model = model if isinstance(model, Model) else open_model(model)
         fixed_point = any(graph.is_fixed_point for graph in self.model.graphs.values())
         chosen = "reference" if backend == "auto" and fixed_point else backend
-        self._family = FAMILIES[self.model.family](self.model, partial(open_backend, name=chosen, device=device))
+        family = FAMILIES[self.model.family]
+        self._family = family(self.model, partial(open_backend, name=chosen, device=device, heads=family.head_ranges))
         self._where: dict[str, Any] = {"backend": backend, "device": device}
         self._configure(threshold=threshold, min_face=min_face, threads=threads, turned=turned, settings=settings)
 
@@ -122,23 +129,47 @@ class Detector:
     def map(self, images: Iterable[Picture], *, bgr: bool = False) -> Iterator[Faces]:
         """The faces in each image, lazily and in order. Each thread reads and searches images of its own."""
         # An array is copied before the next is asked for: a camera loop may fill the same one again.
-        held = (i.copy(order="K") if self._threads > 1 and isinstance(i, np.ndarray) else i for i in images)
-        return ordered_map(partial(self.with_options(threads=1), bgr=bgr), held, self._threads)
+        single, batch_pixels = self.with_options(threads=1), self._family.batch_pixels * (not self._options["turned"])
+        ahead = self._threads > 1 or batch_pixels
+        held = (i.copy(order="K") if ahead and isinstance(i, np.ndarray) else i for i in images)
+        if not batch_pixels:
+            return ordered_map(partial(single, bgr=bgr), held, self._threads)
+        batches, threads = _batches(held, batch_pixels), min(self._threads, MOST_BATCHES_AT_ONCE)
+        return chain.from_iterable(ordered_map(partial(single._find_each, bgr=bgr), batches, threads))
 
     def find(self, pixels: Pixels, bgr: bool = False, *, size: tuple[int, int] | None = None) -> Faces:
         """The faces in `pixels`, which may be a scaled copy of a picture of `size` (height, width)."""
         size = size or (pixels.shape[0], pixels.shape[1])
-        if self._min_face:
-            height, width = (max(round(side * self.scale), 1) for side in size)
-            pixels = resize(pixels, min(height, pixels.shape[0]), min(width, pixels.shape[1]))
-        faces = _to_float((self._search_turned if self._options["turned"] else self._search)(pixels, size, bgr))
+        search = self._search_turned if self._options["turned"] else self._search
+        return self._reported(search(self._shrunk(pixels, size), size, bgr))
+
+    def _find_each(self, batch: list[Picture], bgr: bool) -> list[Faces]:
+        """For one picture, or for arrays that are laid out alike."""
+        if len(batch) == 1:
+            return [self(batch[0], bgr=bgr)]
+        arrays, orders = zip(*(as_pixels(array, bgr) for array in batch), strict=True)
+        size = arrays[0].shape[:2]
+        shrunk = [self._shrunk(pixels, size) for pixels in arrays]
+        return list(map(self._reported, self._family.find_each(shrunk, self._asked(shrunk[0], size, orders[0]))))
+
+    def _shrunk(self, pixels: Pixels, size: tuple[int, int]) -> Pixels:
+        if not self._min_face:
+            return pixels
+        height, width = (max(round(side * self.scale), 1) for side in size)
+        return resize(pixels, min(height, pixels.shape[0]), min(width, pixels.shape[1]))
+
+    def _reported(self, found: Array) -> Faces:
+        faces = _to_float(found)
         if self._min_face:
             return faces[(faces.boxes[:, 2:] - faces.boxes[:, :2]).max(1) >= MIN_FACE_SLACK * self._min_face]
         return faces
 
-    def _search(self, pixels: Pixels, size: tuple[int, int], bgr: bool) -> Array:
+    def _asked(self, pixels: Pixels, size: tuple[int, int], bgr: bool) -> Search:
         smallest = self._min_face and self._min_face * max(pixels.shape[:2]) / max(size)
-        return self._family.find(pixels, Search(size, self._floor, self._settings, bgr, self._frame_threads, smallest))
+        return Search(size, self._floor, self._settings, bgr, self._frame_threads, smallest)
+
+    def _search(self, pixels: Pixels, size: tuple[int, int], bgr: bool) -> Array:
+        return self._family.find(pixels, self._asked(pixels, size, bgr))
 
     def _search_turned(self, pixels: Pixels, size: tuple[int, int], bgr: bool) -> Array:
         """A threshold below the model's own holds only upright and the way up that shows the most faces.
@@ -161,6 +192,14 @@ class Detector:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(type(self), **self._where, **self._options), (self.model,)
+
+
+def _batches(images: Iterable[Picture], most_pixels: int) -> Iterator[list[Picture]]:
+    """Runs of like arrays. Any other picture goes alone, since its size is not known until it is read."""
+    for layout, run in groupby(images, lambda i: (i.shape, i.strides, i.dtype) if isinstance(i, np.ndarray) else None):
+        count = most_pixels // max(math.prod(layout[0][:2]), 1) if layout else 1
+        while batch := list(islice(run, min(max(count, 1), LARGEST_BATCH))):
+            yield batch
 
 
 def _to_float(faces: Array) -> Faces:

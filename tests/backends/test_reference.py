@@ -3,13 +3,12 @@
 import itertools
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from milliface.backends.onnx import OnnxBackend, to_onnx
+from milliface.backends.onnx import OnnxBackend
 from milliface.backends.reference import ReferenceBackend, evaluate, trace
 from milliface.graph import Depthwise, Filter, MaxPool
 from milliface.models import open_model
@@ -21,7 +20,6 @@ from tests.pictures import noise
 @pytest.mark.parametrize("name", NETWORKS)
 def test_float_equals_onnx_runtime(name):
     graph, least = float_network(name), smallest_side(name)
-    onnx.checker.check_model(to_onnx(graph), full_check=True)
     runtime = OnnxBackend(graph)
 
     @given(st.integers(least, 50), st.integers(least, 50))

@@ -1,7 +1,7 @@
 """What every back end offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -23,6 +23,8 @@ class Backend(ABC):
     """Runs one graph on images of any size. Any number of threads may share it."""
 
     runs_fixed_point = False
+    batch_pixels = 0
+    """Images of one size are best given to `candidates_of_each` together, up to this many pixels in all."""
 
     def __init__(self, graph: Graph) -> None:
         if graph.is_fixed_point and not self.runs_fixed_point:
@@ -49,6 +51,10 @@ class Backend(ABC):
         if meanwhile:
             meanwhile()
         return self._listed(self.run(image[..., ::-1] if bgr else image, threads), floor)
+
+    def candidates_of_each(self, images: Sequence[Pixels], floor: int, *, bgr: bool = False) -> list[Array]:
+        """`candidates` for several images of one size."""
+        return [self.candidates(image, floor, bgr=bgr) for image in images]
 
     def run_batch(self, images: Array) -> list[Array]:
         """The graph's outputs for one or more RGB images of one size, each (images, height, width, channels)."""

@@ -1,107 +1,118 @@
-"""A float graph as ONNX, and on ONNX Runtime."""
+"""Running a graph on ONNX Runtime, with any of its execution providers."""
 
 import os
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from milliface.arrays import Array, Pixels
-from milliface.backends.base import Backend
-from milliface.errors import UsageError, needs_extra
-from milliface.graph import IMAGE, Add, Concat, Depthwise, Filter, Graph, MaxPool, Node, Upsample
+from milliface.arrays import Array
+from milliface.backends.devices import CPU, Device
+from milliface.backends.pool import Pool
+from milliface.backends.portable import HeadRanges
+from milliface.backends.portable.backend import PortableBackend
+from milliface.errors import needs_extra
+from milliface.graph import IMAGE, Graph
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read when the library loads.
 
 with needs_extra("export", "the onnx back end"):
-    import onnx
+    import onnx  # noqa: F401  # So that its absence is this back end's error.
     import onnxruntime
-    from onnx import helper, numpy_helper
 
-OPSET = 17
-IR_VERSION = 8
+    from milliface.backends.onnx_writer import to_onnx
+
+_ANY_SIZE = (CPU, "cuda", "rocm")
+"""Other providers compile for fixed shapes, and so get a session for each size."""
+
+_DEFAULT_OPTIONS = {
+    "coreml": {"ModelFormat": "MLProgram"},
+    "cuda": {"cudnn_conv_algo_search": "HEURISTIC"},  # The default tries every algorithm again at each new size.
+    "qnn": {"offload_graph_io_quantization": "0"},
+}
 
 
-class OnnxBackend(Backend):
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(graph)
-        if graph.is_integer:
-            raise UsageError("the onnx back end runs float models: use backend native, or model milli-float")
+class OnnxBackend(PortableBackend):
+    def __init__(self, graph: Graph, device: str | None = None, heads: HeadRanges | None = None) -> None:
+        super().__init__(graph, heads)
         onnxruntime.disable_telemetry_events()
-        serialised = to_onnx(graph).SerializeToString()
+        self._device = Device(device, "onnx")
+        present = {CPU: "CPUExecutionProvider"} if self._device.name == CPU else providers()
+        self._name = _short_name(self._device.name)
+        if self._name not in present:
+            raise self._device.absent(present)
+        self._provider = present[self._name]
+        self._pixels = np.float32 if self._name == "coreml" and not graph.is_integer else np.uint8  # It has no uint8.
+        self._shared = cache(lambda process, threads: self._session(None, threads))
+        self._sized = Pool(self._session)
+        if self._name != CPU and self._name in _ANY_SIZE:
+            self._shared(os.getpid(), 1)  # If its driver is missing, say so now.
 
-        @cache
-        def session(threads: int) -> Any:
-            options = onnxruntime.SessionOptions()
-            options.intra_op_num_threads = threads
-            options.enable_mem_pattern = False  # It would keep a plan for every size that it has seen.
-            options.log_severity_level = 3
-            return onnxruntime.InferenceSession(serialised, options, providers=["CPUExecutionProvider"])
+    def _real_outputs(self, images: Array, threads: int) -> list[Array]:
+        images = images.astype(self._pixels, copy=False)
+        if self._name in _ANY_SIZE:
+            session = self._shared(os.getpid(), threads if self._name == CPU else 1)
+            return list(session.run(None, {IMAGE: images}))
+        with self._sized.borrowed(images.shape[1:3], threads) as session:
+            each = [session.run(None, {IMAGE: image[None]}) for image in images]
+        return [np.concatenate(outputs) for outputs in zip(*each, strict=True)]
 
-        self._session = session
+    def _session(self, size: tuple[int, int] | None, threads: int) -> Any:
+        model = to_onnx(self.portable, size, pads=False, pixels=self._pixels).SerializeToString()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.enable_mem_pattern = False  # It would keep a plan for every size that it has seen.
+        options.log_severity_level = 3
+        if self._name == CPU:
+            return onnxruntime.InferenceSession(model, options, providers=[self._provider])
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        session = self._on_device(model, options)
+        parts = session.get_provider_graph_assignment_info()
+        left = [part for part in parts if part.ep_name != self._provider]
+        self._device.leaves_to_cpu([node.op_type for part in left for node in part.get_nodes()])
+        return session
 
-    def run(self, image: Pixels, threads: int = 1) -> list[Array]:
-        self.graph.sizes(*image.shape[:2])
-        outputs = self._session(threads).run(None, {IMAGE: self.graph.padded(image)[None]})
-        return [output[0] for output in outputs]
+    def _on_device(self, model: bytes, options: Any) -> Any:
+        """Left to itself, ONNX Runtime takes the CPU when a provider fails to start."""
+        settings = _DEFAULT_OPTIONS.get(self._name, {}) | self._device.options
+        if self._name == "qnn" and "backend_path" not in settings:
+            settings.setdefault("backend_type", "htp")
+        others = [name for name in providers() if name != self._name]
+        try:
+            if plugged_in := _plugin_devices(self._provider):
+                options.add_provider_for_devices(plugged_in[:1], settings)
+            chosen = None if plugged_in else [(self._provider, settings)]
+            session = onnxruntime.InferenceSession(model, options, providers=chosen, enable_fallback=0)
+        except Exception as error:  # Its errors share no other base class.
+            raise self._device.absent(others, error) from error
+        if self._provider not in session.get_providers():
+            raise self._device.absent(others, "its libraries or its driver did not load")
+        return session
 
 
-def to_onnx(graph: Graph) -> onnx.ModelProto:
-    """Takes (batch, height, width, 3) uint8 RGB, padded to the graph's multiple. Outputs are channels-last."""
-    writer = _Writer()
-    planar = writer.add("Cast", writer.add("Transpose", IMAGE, perm=[0, 3, 1, 2]), to=onnx.TensorProto.FLOAT)
-    if any(graph.mean):
-        planar = writer.add("Sub", planar, np.reshape(graph.mean, (3, 1, 1)))
-    names = {IMAGE: planar}
-    for node in graph.nodes:
-        names[node.name] = writer.translate(node, [names[name] for name in node.inputs])
-    outputs = []
-    for name in graph.outputs:
-        writer.nodes.append(helper.make_node("Transpose", [names[name]], [name], perm=[0, 2, 3, 1]))
-        shape = ["batch", None, None, graph.channels[name]]
-        outputs.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
-    image = helper.make_tensor_value_info(IMAGE, onnx.TensorProto.UINT8, ["batch", "height", "width", 3])
-    return helper.make_model(
-        helper.make_graph(writer.nodes, "milliface", [image], outputs, writer.constants),
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-        producer_name="milliface",
-    )
+def providers() -> dict[str, str]:
+    """The installed execution providers, by their short names. Azure's is not one: it calls a remote service."""
+    _register_qnn()
+    names = {*onnxruntime.get_available_providers(), *(each.ep_name for each in onnxruntime.get_ep_devices())}
+    return {_short_name(name): name for name in sorted(names - {"AzureExecutionProvider"})}
 
 
-class _Writer:
-    def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[onnx.TensorProto] = []
+def _short_name(provider: str) -> str:
+    name = provider.removesuffix("ExecutionProvider").lower()
+    return "directml" if name == "dml" else name
 
-    def add(self, operator: str, *inputs: str | Array, **attributes: Any) -> str:
-        """Append a node, whose inputs are names or float constants, and name its output."""
-        name, sources = f"/{len(self.nodes)}/{operator}", []
-        for index, source in enumerate(inputs):
-            if not isinstance(source, str):
-                self.constants.append(numpy_helper.from_array(source.astype(np.float32), f"{name}/{index}"))
-                source = f"{name}/{index}"
-            sources.append(source)
-        self.nodes.append(helper.make_node(operator, sources, [name], **attributes))
-        return name
 
-    def translate(self, node: Node, inputs: list[str]) -> str:
-        height, width, stride, padding = node.window
-        window = {"kernel_shape": [height, width], "strides": [stride] * 2, "pads": list(padding)}
-        result = inputs[0]
-        if isinstance(node, MaxPool):
-            return self.add("MaxPool", result, **window)
-        if isinstance(node, Upsample):
-            rounding = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-            return self.add("Resize", result, "", np.array([1, 1, 2, 2]), mode="nearest", **rounding)
-        if isinstance(node, Concat):
-            return self.add("Concat", *inputs, axis=1)
-        assert isinstance(node, Filter | Add)
-        if isinstance(node, Filter):
-            group = len(node.weight) if isinstance(node, Depthwise) else 1
-            result = self.add("Conv", result, node.weight.transpose(0, 3, 1, 2), node.bias, group=group, **window)
-            if node.slope is not None:
-                result = self.add("PRelu", result, node.slope[:, None, None])
-        if len(inputs) > 1:
-            result = self.add("Add", result, inputs[1])
-        return self.add("Relu", result) if node.relu else result
+def _plugin_devices(provider: str) -> list[Any]:
+    """The devices of a provider that is a library of its own, those other than the CPU first."""
+    devices = [d for d in onnxruntime.get_ep_devices() if d.ep_name == provider and "library_path" in d.ep_metadata]
+    return sorted(devices, key=lambda each: -int(each.device.type))
+
+
+@cache
+def _register_qnn() -> None:
+    with suppress(ImportError):
+        import onnxruntime_qnn as plugin
+
+        if hasattr(plugin, "get_library_path") and not _plugin_devices(plugin.get_ep_name()):
+            onnxruntime.register_execution_provider_library(plugin.get_ep_name(), plugin.get_library_path())

@@ -46,7 +46,7 @@ def add_detector_arguments(parser: argparse.ArgumentParser, threshold: float | N
     )
     group.add_argument("--threads", type=positive, help="cores to use (default: all)")
     group.add_argument("--backend", choices=BACKENDS, default="auto", help="default: native for int8, else onnx")
-    group.add_argument("--device", help="default: cpu")
+    group.add_argument("--device", help="such as cuda, gpu or qnn+cpu, as the back end has them (default: cpu)")
 
 
 def make_detector(options: argparse.Namespace) -> Detector:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from milliface.arrays import Array, Pixels
@@ -42,6 +42,10 @@ class Family(ABC):
     settings_type: ClassVar[type]
     marker: ClassVar[str]
     """How the names of some tensors in its checkpoints begin, and none in another family's."""
+    head_ranges: ClassVar[Mapping[str, tuple[float, float]]]
+    """The span of the logits, box values and landmark values that matter, for formats whose outputs have 8 bits."""
+    batch_pixels = 0
+    """Images of one size are best given to `find_each` together, up to this many pixels in all."""
 
     @abstractmethod
     def __init__(self, model: Model, open_backend: OpenBackend) -> None: ...
@@ -49,6 +53,10 @@ class Family(ABC):
     @abstractmethod
     def find(self, image: Pixels, search: Search) -> Array:
         """The `FACE`s, best first."""
+
+    def find_each(self, images: Sequence[Pixels], search: Search) -> list[Array]:
+        """`find` for several images of one size."""
+        return [self.find(image, search) for image in images]
 
     @classmethod
     @abstractmethod

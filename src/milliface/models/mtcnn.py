@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from typing import ClassVar
 
 import numpy as np
 
@@ -63,6 +64,7 @@ class Mtcnn(Family):
     threshold = 0.7
     reliable_face = SIDES["onet"]
     settings_type = Settings
+    head_ranges: ClassVar = {"scores": (-4, 16), "boxes": (-0.6, 0.6), "landmarks": (-0.1, 1.1)}
 
     def __init__(self, model: Model, open_backend: OpenBackend) -> None:
         self.backends = {name: open_backend(graph) for name, graph in model.graphs.items()}

@@ -1,6 +1,7 @@
 """RetinaFace (Deng et al., 2019) on MobileNet-0.25: a pyramid of three levels, with two square anchors in each cell."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
@@ -45,6 +46,7 @@ class RetinaFace(SingleShot):
     marker = "body."
     passes = Passes(sure_up_to=512, soft_from=1200, largest=768, smallest=48)
     per_cell = 2
+    head_ranges: ClassVar = {"scores": (-6, 10), "boxes": (-6.5, 6.5), "landmarks": (-11, 11)}
 
     @classmethod
     def check(cls, model: Model) -> None:

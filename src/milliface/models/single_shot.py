@@ -1,7 +1,7 @@
 """Families with one network that predicts faces from each cell, run on the picture and on shrunk copies."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar, NamedTuple
@@ -40,6 +40,20 @@ class Passes(NamedTuple):
     smallest: int
     """A coarser pass leaves a box with no side this long to the finer one."""
 
+    def coarser(self, seen: tuple[int, int]) -> tuple[slice, tuple[int, int]] | None:
+        """If a copy of this size gets another pass: the rows of it that are read, and the size that they shrink to.
+
+        Two rows are averaged for each new one. Reading all of them would take longer than the coarse pass does.
+        """
+        if min(seen) <= self.sure_up_to:
+            return None
+        half = 2 if min(seen) >= self.soft_from else 4
+        return slice(half // 2, None, half), ((seen[0] + half) // (2 * half), (seen[1] + half) // (2 * half))
+
+    def sides(self, level: int, seen: tuple[int, int]) -> tuple[int, int]:
+        """The least and the most that the longer side of a box from this pass may be."""
+        return self.smallest if level else 0, self.largest if self.coarser(seen) else NO_LIMIT
+
 
 def _width_and_height(words: list[str]) -> tuple[int, ...]:
     return tuple(map(int, numbers([part for word in words for part in word.split("x")], 32, 8192, [2])))
@@ -64,6 +78,7 @@ class SingleShot(Family):
     def __init__(self, model: Model, open_backend: OpenBackend) -> None:
         graph = model.graphs[NETWORK]
         self.backend = open_backend(graph)
+        self.batch_pixels = self.backend.batch_pixels
         self._strides = np.array([graph.strides[name] for name in graph.outputs], np.int64)
 
     @classmethod
@@ -79,19 +94,31 @@ class SingleShot(Family):
             found.append(self._search_static(image, search, *settings.input))
         else:
             self._search(found, image, 0, search, search.threads)
-        return suppress(found, round(256 * settings.overlap), max(search.size), settings.nms)
+        return _suppressed(found, search)
+
+    def find_each(self, images: Sequence[Pixels], search: Search) -> list[Array]:
+        if search.settings.input:
+            return super().find_each(images, search)
+        levels: list[list[Array]] = []
+        while images:
+            seen, level = (images[0].shape[0], images[0].shape[1]), len(levels)
+            each = self.backend.candidates_of_each(images, search.floor, bgr=search.bgr)
+            sides, coarser = self.passes.sides(level, seen), self.passes.coarser(seen)
+            levels.append([self.decode(found, self._strides, level, seen, search.size, sides) for found in each])
+            images = [_shrunk(image, *coarser) for image in images] if coarser else []
+        return [_suppressed(found, search) for found in zip(*levels, strict=True)]
 
     def _search(self, found: list[Array], image: Pixels, level: int, search: Search, threads: int) -> None:
         """Add this level's faces, and those of all coarser ones, which this thread does while others begin here."""
-        seen, passes = (image.shape[0], image.shape[1]), self.passes
+        seen = image.shape[0], image.shape[1]
 
-        def search_coarser() -> None:
-            self._search(found, _shrunk(image, passes), level + 1, search, 1)
+        def coarser() -> None:
+            if shrinking := self.passes.coarser(seen):
+                self._search(found, _shrunk(image, *shrinking), level + 1, search, 1)
 
-        coarser = search_coarser if min(seen) > passes.sure_up_to else None
         candidates = self.backend.candidates(image, search.floor, bgr=search.bgr, threads=threads, meanwhile=coarser)
         if len(candidates):
-            sides = (passes.smallest if level else 0, passes.largest if coarser else NO_LIMIT)
+            sides = self.passes.sides(level, seen)
             found.append(self.decode(candidates, self._strides, level, seen, search.size, sides))
 
     def _search_static(self, image: Pixels, search: Search, width: int, height: int) -> Array:
@@ -153,8 +180,9 @@ def cell_centre(column: Value, row: Value, stride: Value) -> list[Value]:
     return [(2 * index + 1) * stride << (FRACTION_BITS - 1) for index in (column, row)]
 
 
-def _shrunk(image: Pixels, passes: Passes) -> Pixels:
-    """Two rows are averaged for each new one. Reading all of them would take longer than the coarse pass does."""
-    half = 2 if min(image.shape[:2]) >= passes.soft_from else 4
-    height, width = ((side + half) // (2 * half) for side in image.shape[:2])
-    return resize(image[half // 2 :: half], height, width)
+def _shrunk(image: Pixels, rows: slice, size: tuple[int, int]) -> Pixels:
+    return resize(image[rows], *size)
+
+
+def _suppressed(found: Sequence[Array], search: Search) -> Array:
+    return suppress(found, round(256 * search.settings.overlap), max(search.size), search.settings.nms)
