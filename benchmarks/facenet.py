@@ -34,6 +34,8 @@ def open_facenet(thresholds: tuple[float, float, float] = (0.6, 0.7, 0.7), facto
         boxes, scores, landmarks = peer.detect(frame, landmarks=True)
         if boxes is None:
             return np.zeros((0, 15))
-        return np.column_stack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2], landmarks.reshape(-1, 10), scores]).astype(float)
+        return np.column_stack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2], landmarks.reshape(-1, 10), scores]).astype(
+            float
+        )
 
     return detect

@@ -15,7 +15,9 @@ from milliface.backends.native.records import JOB
 from milliface.codegen.emitter import I16, I32
 from milliface.codegen.instruction_sets import INSTRUCTION_SETS, X86, supported
 from milliface.codegen.library import compile_object
-from milliface.models import milli
+from milliface.models import cascade, single_shot
+
+GENERATORS = (backend, boxes, cascade, contiguous, resize, single_shot)
 
 BASE = 0x1000_0000
 
@@ -47,10 +49,10 @@ def use(name, monkeypatch, folder):
             isa = ModelledVnni(**asdict(isa) | {"features": ("avx2",)})
         else:
             pytest.skip(f"cannot run {name} here")
-    for module in (backend, boxes, contiguous, milli, resize):
+    for module in GENERATORS:
         monkeypatch.setattr(module, "host", lambda: isa)
-        if hasattr(module, "_function"):
-            monkeypatch.setattr(module, "_function", cache(module._function.__wrapped__))
+        for cached in {"_function", "_library"} & set(vars(module)):
+            monkeypatch.setattr(module, cached, cache(getattr(module, cached).__wrapped__))
 
 
 class ModelledVnni(X86):
@@ -99,7 +101,7 @@ def _use_qemu(isa, monkeypatch, folder):
             subprocess.run(link, check=True)
             return lambda *words: memory.call(["qemu-aarch64", "-cpu", QEMU_CPUS[isa.name], executable], words, folder)
 
-    for module in (backend, boxes, contiguous, milli, resize):
+    for module in GENERATORS:
         monkeypatch.setattr(module, "Library", Library)
         monkeypatch.setattr(module, "address", memory.address)
     monkeypatch.setattr(program, "address", memory.address)

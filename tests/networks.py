@@ -92,6 +92,8 @@ class IntegerBuilder(FloatBuilder):
                 0,
             )
         negative = np.array([rescale[0] * random.uniform(-1, 1, out), random.permutation(rescale[1])], np.int16)
+        if len(self.nodes) % 2:  # The quantizer gives both sides one shift, which has a path of its own.
+            negative[1] = rescale[1]
         self.nodes[-1] = replace(
             node,
             weight=weight,
@@ -118,6 +120,9 @@ def convolutions(net):
     net.conv(net.conv(stem, 144), 40, (2, 1), activation=None, bits=16)
     net.conv(stem, 64, activation="prelu", bits=16, saturate=True)
     net.conv(stem, 24, (3, 3), shortcut=stem, saturate=True)
+    net.conv(stem, 7, (3, 3), group=0, activation="prelu", zero_point=20)
+    net.conv(net.conv(stem, 10), 16, (3, 3))
+    net.conv(net.conv(stem, 28), 16, (4, 3), group=2)
     narrow = net.conv(stem, 8)
     net.conv(stem, 8, shortcut=narrow, activation=None, zero_point=77)
     return net.graph()

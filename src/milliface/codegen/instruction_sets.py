@@ -4,14 +4,16 @@ Vectors wider than 16 bytes behave as they do on x86: `interleave` and `narrow` 
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from llvmlite import binding, ir
 
-from milliface.codegen.emitter import I8, I16, I32, VOID, Code, Operand, Type, Value, vector
+from milliface.codegen.emitter import I8, I16, I32, VOID, Code, Operand, Type, Value, Variable, vector
 from milliface.errors import UsageError
+
+Loader = Callable[[int, int], Value]
 
 
 def half_lanes(width: int, half: int) -> list[int]:
@@ -67,6 +69,18 @@ class InstructionSet:
         while len(products) > 1:
             products = [*products[2:], products[0] + products[1]]
         return self.pin(self.add_pairs(sums, products[0]))
+
+    def dot_tile(self, sums: Sequence[Sequence[Variable]], quad: Loader, weight: Loader, quads: Sequence[int]) -> None:
+        """`dot` for each pixel's vectors of sums, of `quad(pixel, number)` and `weight(vector, number)`."""
+        # With a dot instruction there are registers to spare, and one load of weights serves every pixel.
+        together = len(sums) if self.has_dot else 1
+        for first in range(0, len(sums), together):
+            inputs = {pixel: [quad(pixel, number) for number in quads] for pixel in range(first, first + together)}
+            for index in range(len(sums[0])):
+                weights = [weight(index, number) for number in quads]
+                for pixel, activations in inputs.items():
+                    total = sums[pixel][index]
+                    total.set(self.dot(total, list(zip(activations, weights, strict=True))))
 
     def gather_taps(self, taps: Sequence[Value], half: int) -> Value:
         """Half the channels of `taps_at_once` pixels, arranged for `tap_products`."""
@@ -131,6 +145,22 @@ class X86(InstructionSet):
         for activations, weights in terms:
             sums = self.vpdpbusd(sums, activations, weights)
         return self.pin(sums)
+
+    def dot_tile(self, sums: Sequence[Sequence[Variable]], quad: Loader, weight: Loader, quads: Sequence[int]) -> None:
+        """A tile of only two vectors would wait for its loads, so there two pixels share each load of weights."""
+        if self.has_dot or len(sums[0]) > 2 or len(sums) % 2:
+            return super().dot_tile(sums, quad, weight, quads)
+        for first in range(0, len(sums), 2):
+            partial: dict[tuple[int, int], Value] = {}
+            for number in quads:
+                weights = [self.pin(weight(index, number)) for index in range(len(sums[0]))]
+                for pixel in (first, first + 1):
+                    activations = quad(pixel, number)
+                    for index, each in enumerate(weights):
+                        products, before = self.pair_products(activations, each), partial.get((pixel, index))
+                        partial[pixel, index] = self.pin(products if before is None else before + products)
+            for (pixel, index), pairs in partial.items():
+                sums[pixel][index].set(self.pin(self.add_pairs(sums[pixel][index], pairs)))
 
     def vpdpbusd(self, sums: Value, activations: Value, weights: Value) -> Value:
         if binding.llvm_version_info < (22,):

@@ -37,6 +37,9 @@ GAINS = np.geomspace(0.85, 1.5, 48)
 LEAST_MULTIPLIER = {8: 256, 16: 8192}
 """By the output's bits. With less, sums would saturate before the output does."""
 
+MOST_FOR_A_SLOPE = 1024
+"""Negative sums share the shift, which is faster. So that they too have room, a slope raises that least, up to this."""
+
 SAMPLES_A_CROP = 1024
 
 
@@ -115,7 +118,7 @@ def _quantize_filter(
         bias=np.rint(bias).clip(-(2**30), 2**30).astype(np.int32),
         slope=None,
         rescale=rescale,
-        negative_rescale=None if node.slope is None else _rescale(steps * node.slope, least, shifts),
+        negative_rescale=None if node.slope is None else _sloped(rescale, node.slope),
         shortcut_weight=shortcut_weight if node.shortcut else None,
     )
 
@@ -169,6 +172,10 @@ def _rescale(steps: Array, least: Array | int, shifts: bool) -> Array:
     return np.array([np.rint(multiplier * 2**shift).clip(-32767, 32767), shift], np.int16)
 
 
+def _sloped(rescale: Array, slope: Array) -> Array:
+    return np.array([np.rint(rescale[0] * slope).clip(-32767, 32767), rescale[1]], np.int16)
+
+
 def _representable(
     node: Filter, steps: Array, least: int, shifts: bool, shortcut_ratio: Array | None
 ) -> tuple[Array, Array]:
@@ -176,7 +183,8 @@ def _representable(
     slope = np.ones((len(steps), 1)) if node.slope is None else np.abs(node.slope)[:, None]
     ratio = np.zeros_like(slope) if shortcut_ratio is None else shortcut_ratio[:, None]
     smallest = np.maximum(least, ratio * 2**15 / 127)  # The shortcut's weight must fit in int8.
-    finest = 2.0**-24 if shifts else smallest / slope.clip(0.25, 1) / 2**15
+    smallest = smallest / slope.clip(min(least / MOST_FOR_A_SLOPE, 1), 1)
+    finest = 2.0**-24 if shifts else smallest / 2**15
     rescale = _rescale(np.clip(steps, finest, 0.999 / slope.clip(min=1)), smallest, shifts)
     weights = np.floor(ratio * 2**15 / rescale[0]).clip(0, 127)
     exact = np.rint(ratio * 2**15 / weights.clip(min=1))  # The multiplier that gives the shortcut its true gain.

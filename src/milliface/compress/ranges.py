@@ -32,17 +32,17 @@ def measure_ranges(graph: Graph, crops: Sequence[Pixels]) -> Ranges:
     extremes, cells = defaultdict(list), Counter[str]()
     for crop in progress(crops, "crops"):
         for name, values in trace(graph, crop):
-            rows = values.reshape(-1, *values.shape[-2:])
-            extremes[name].append([rows.min(0).min(0), rows.max(0).max(0)])
+            stack = values.reshape(-1, *values.shape[-3:])
+            extremes[name].append(np.stack([stack.min(1).min(1), stack.max(1).max(1)], axis=1))
             cells[name] += values[..., 0].size
     ranges = {}
     for name, seen in extremes.items():
-        ends = np.array(seen)
+        ends = np.concatenate(seen)
         limits = np.array([ends[:, 0].min(0).clip(max=0), ends[:, 1].max(0).clip(min=0)])
         tried = SHARES[:, None, None] * limits
-        beyond = ((ends[:, None] - tried) * np.sign(limits)).clip(min=0)
+        beyond = np.array([(((ends - each) * np.sign(limits)).clip(min=0) ** 2).sum(0) for each in tried])
         rounding = ((np.abs(tried) + np.abs(limits[::-1])) / 255) ** 2 / 12
-        best = (rounding + CLIPPING_COST * (beyond**2).sum(0) / cells[name]).argmin(0)
+        best = (rounding + CLIPPING_COST * beyond / cells[name]).argmin(0)
         low, high = SHARES[best] * limits
         ranges[name] = low, high
     return ranges | {n.name: ranges[graph.readers[n.name][0].name] for n in graph.nodes if is_only_pooled(graph, n)}

@@ -30,21 +30,21 @@ _ARGUMENTS = {"windows": 6, "refine": 4, "squares": 5, "cut": 9, "faces": 8}
 def windows(candidates: Array, level: int, seen: tuple[int, int], size: tuple[int, int]) -> Array:
     """P-Net's `CANDIDATE`s, from a level of the pyramid whose size is `seen`, as proposals in an image of `size`."""
     found = np.empty(len(candidates), FACE)
-    _step("windows")(address(candidates), len(candidates), level, *scale_factors(size, seen), address(found))
+    _function("windows")(address(candidates), len(candidates), level, *scale_factors(size, seen), address(found))
     return found
 
 
 def refine(candidates: Array, proposals: Array) -> Array:
     """The proposals that R-Net passed, with its logits and moves. A candidate's `row` is its proposal's number."""
     passed = np.empty(len(candidates), FACE)
-    _step("refine")(address(candidates), len(candidates), address(proposals), address(passed))
+    _function("refine")(address(candidates), len(candidates), address(proposals), address(passed))
     return passed
 
 
 def squares(proposals: Array, size: tuple[int, int]) -> Array:
     """Each proposal moved, and widened to a square of whole pixels. Those that leave the image are dropped."""
     moved = np.empty(len(proposals), FACE)
-    return moved[: _step("squares")(address(proposals), len(proposals), *size, address(moved))]
+    return moved[: _function("squares")(address(proposals), len(proposals), *size, address(moved))]
 
 
 def cut(image: Pixels, proposals: Array, side: int, sampling: str = "mean") -> Array:
@@ -52,7 +52,7 @@ def cut(image: Pixels, proposals: Array, side: int, sampling: str = "mean") -> A
     image, crops = contiguous(image), np.empty((len(proposals), side, side, 3), np.uint8)
     scratch = np.empty(cut_scratch_bytes(image.shape[1], side), np.uint8)
     source = (address(image), image.strides[0], *image.shape[:2])
-    _step("cut", sampling)(*source, address(proposals), len(proposals), side, address(crops), address(scratch))
+    _function("cut", sampling)(*source, address(proposals), len(proposals), side, address(crops), address(scratch))
     return crops
 
 
@@ -63,11 +63,11 @@ def cut_scratch_bytes(image_width: int, side: int) -> int:
 def faces(candidates: Array, proposals: Array, seen: tuple[int, int], size: tuple[int, int]) -> Array:
     """The proposals that O-Net passed, in an image of size `seen`, as `FACE`s in the picture of `size`."""
     found, source = np.empty(len(candidates), FACE), (address(candidates), len(candidates), address(proposals))
-    return found[: _step("faces")(*source, *scale_factors(size, seen), *size, address(found))]
+    return found[: _function("faces")(*source, *scale_factors(size, seen), *size, address(found))]
 
 
 @cache
-def _step(name: str, sampling: str = "mean") -> Callable[..., int]:
+def _function(name: str, sampling: str = "mean") -> Callable[..., int]:
     return _library(sampling).function(name, _ARGUMENTS[name])
 
 

@@ -145,12 +145,7 @@ class SingleShot(Family):
         """
         faces = np.empty(len(candidates), FACE)
         source = (address(candidates), len(candidates), address(strides))
-        return faces[: cls._decoder()(*source, level, *scale_factors(size, seen), *size, *sides, address(faces))]
-
-    @classmethod
-    @cache
-    def _decoder(cls) -> Callable[..., int]:
-        return Library(host(), cls.emit_decode, cls.name).function("decode", 11)
+        return faces[: _function(cls)(*source, level, *scale_factors(size, seen), *size, *sides, address(faces))]
 
     @classmethod
     def emit_decode(cls, module: Any) -> None:
@@ -173,6 +168,11 @@ class SingleShot(Family):
     @abstractmethod
     def positions(cell: Fields, offsets: list[Value], stride: Value) -> list[Value]:
         """Generates x and y of the box's two corners and of the five landmarks, in 256ths of a pixel."""
+
+
+@cache
+def _function(family: type[SingleShot]) -> Callable[..., int]:
+    return Library(host(), family.emit_decode, family.name).function("decode", 11)
 
 
 def cell_centre(column: Value, row: Value, stride: Value) -> list[Value]:

@@ -1,6 +1,6 @@
 """Dense convolutions of any size, as dot products over four input bytes at a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ MOST_QUADS_UNROLLED = 32
 class ConvKernel(Kernel):
     window: Window
     source_pitch: int
+    source_channels: int
     pitch: int
     group: int
     """Quads that are summed in int16 before widening."""
@@ -32,7 +33,9 @@ class ConvKernel(Kernel):
         safe = (size for size in (4, 2, 1) if lane_load(in_lanes(quads, size)).max() <= LANE_BUDGET)
         group = isa.dot_quads if isa.has_dot else next(safe, 0)
         pitch, finish = pitch_of(graph, node.name), Finish.of(isa, graph, node)
-        return cls(isa, node.window, source_pitch, pitch, group or 1, not group, finish)
+        if len(node.weight) <= 8 and isa.width >= 32 and finish.bits == 8 and not node.shortcut:
+            finish = replace(finish, slim=True)
+        return cls(isa, node.window, source_pitch, node.weight.shape[3], pitch, group or 1, not group, finish)
 
     @property
     def quads(self) -> int:
@@ -73,6 +76,18 @@ class ConvKernel(Kernel):
                     self._emit_tile(row, tile, channel, channels, x, pixels)
             parameters += count * size
 
+    def _unrolled(self) -> tuple[int, list[int]]:
+        """The quads that one turn of the loop covers, and which of them are not just a pixel's padding."""
+        unroll = self.quads
+        if self.quads * self.window.height > MOST_QUADS_UNROLLED and self.quads % 4 == 0:
+            sizes = [size for size in (16, 12, 8, 4) if self.quads % size == 0]
+            padding = self.source_pitch - self.source_channels >= 4
+            unroll = next((size for size in sizes if padding and 4 * size % self.source_pitch == 0), sizes[0])
+        whole_pixels = 4 * unroll % self.source_pitch == 0
+        return unroll, [
+            q for q in range(unroll) if not whole_pixels or 4 * q % self.source_pitch < self.source_channels
+        ]
+
     def _emit_tile(self, row: Row, tile: Value, channel: Value, channels: int, x: Value, pixels: int) -> None:
         width, layout = self.width(channels), self.layout(channels)
         bias = [
@@ -80,16 +95,14 @@ class ConvKernel(Kernel):
         ]
         sums = [[row.code.variable(value) for value in bias] for _ in range(pixels)]
         quad_bytes = 4 * channels * (1 + self.split)
-        unroll = self.quads
-        if self.quads * self.window.height > MOST_QUADS_UNROLLED and self.quads % 4 == 0:
-            unroll = max(size for size in (4, 8, 12, 16) if self.quads % size == 0)
+        unroll, used = self._unrolled()
         column = (x * self.window.stride - self.window.padding[1]) * self.source_pitch
         for y, source in enumerate(row.sources[: self.window.height]):
             with row.code.loop(0, self.quads, unroll) as quad:
                 weights = tile + (quad + y * self.quads) * quad_bytes
                 for first in range(0, unroll, self.group):
-                    quads = range(first, min(first + self.group, unroll))
-                    self._accumulate(sums, source + column + quad * 4, weights, quads, quad_bytes)
+                    if quads := [number for number in used if first <= number < first + self.group]:
+                        self._accumulate(sums, source + column + quad * 4, weights, quads, quad_bytes)
         for pixel, vectors in enumerate(sums):
             at = (x + pixel) * self.pitch + channel
             shortcut = self.finish.second_input(row, x + pixel, self.pitch) + channel
@@ -100,19 +113,14 @@ class ConvKernel(Kernel):
             self.finish.store(halves, row.target + at * (self.finish.bits // 8))
 
     def _accumulate(
-        self, sums: list[list[Variable]], source: Value, weights: Value, quads: range, quad_bytes: int
+        self, sums: list[list[Variable]], source: Value, weights: Value, quads: list[int], quad_bytes: int
     ) -> None:
-        width, vectors = 4 * sums[0][0].lanes, len(sums[0])
+        width = 4 * sums[0][0].lanes
+        slim = self.finish.slim
         inputs = [source + pixel * self.window.stride * self.source_pitch for pixel in range(len(sums))]
-        # With a dot instruction there are registers to spare, and one load of weights serves every pixel.
-        together = len(sums) if self.isa.has_dot else 1
-        for first in range(0, len(sums), together):
-            broadcasts = {
-                pixel: [self.isa.broadcast_quad(inputs[pixel], 4 * quad, width) for quad in quads]
-                for pixel in range(first, first + together)
-            }
-            for index in range(vectors * (1 + self.split)):
-                loaded = [weights.load(vector(I8, width), quad * quad_bytes + index * width) for quad in quads]
-                for pixel, activations in broadcasts.items():
-                    total = sums[pixel][index % vectors]
-                    total.set(self.isa.dot(total, list(zip(activations, loaded, strict=True))))
+        self.isa.dot_tile(
+            [(each[:1] if slim else each) * (1 + self.split) for each in sums],
+            lambda pixel, quad: self.isa.broadcast_quad(inputs[pixel], 4 * quad, width),
+            lambda index, quad: weights.load(vector(I8, width), quad * quad_bytes + index * (1 + slim) * width),
+            quads,
+        )

@@ -33,7 +33,7 @@ class DepthwiseKernel(Kernel):
     def of(cls, isa: InstructionSet, graph: Graph, node: Depthwise) -> "DepthwiseKernel":
         finish = Finish.of(isa, graph, node)
         fits = lane_load(node.weight.reshape(len(node.weight), -1)).max() <= LANE_BUDGET
-        narrow = bool(fits and np.abs(node.bias).max() < 2**15 and not finish.shifted)
+        narrow = bool(fits and np.abs(node.bias).max() < 2**15 and not finish.shifts)
         return cls(isa, node.window, pitch_of(graph, node.name), narrow, finish)
 
     @property

@@ -8,10 +8,13 @@ import numpy as np
 
 from milliface.arrays import Array
 from milliface.backends.native.kernel import Row, is_read_in_place
-from milliface.codegen.emitter import I16, Record, Value, offset_of
+from milliface.codegen.emitter import I16, Record, Value, offset_of, vector
 from milliface.codegen.instruction_sets import InstructionSet, half_lanes
 from milliface.graph import Add, Filter, Graph
 from milliface.graph.arithmetic import pixel_pitch
+
+SLIM_ORDER = np.r_[0:4, 8:12, 4:8, 12:16]
+"""Channels 0 to 7 come from one vector of sums. The order is its own inverse."""
 
 
 def wide_order(order: Array) -> Array:
@@ -33,7 +36,8 @@ class Finish:
 
     isa: InstructionSet
     bits: int
-    shifted: bool
+    shifts: int
+    """How many different sets there are: none, one, or another for negative sums."""
     sloped: bool
     has_shortcut: bool
     halved: bool
@@ -42,6 +46,8 @@ class Finish:
     """Added last, to account for zero points."""
     floor: int | None
     """Where a ReLU clamps, unless saturation does that."""
+    slim: bool = False
+    """It has only the channels that the first of a tile's two vectors of 8 sums can hold."""
 
     @classmethod
     def of(cls, isa: InstructionSet, graph: Graph, node: Filter | Add) -> "Finish":
@@ -51,7 +57,7 @@ class Finish:
         return cls(
             isa,
             own.bits,
-            shifted=any(shift.any() for _, shift in rescales),
+            shifts=len({shift.tobytes() for _, shift in rescales}) * any(shift.any() for _, shift in rescales),
             sloped=len(rescales) > 1,
             has_shortcut=is_filter and len(node.inputs) > 1,
             halved=any(is_read_in_place(graph, graph.producers[name]) for name in node.inputs[1:]),
@@ -65,6 +71,8 @@ class Finish:
 
     def order(self, channels: int, width: int) -> Array:
         """(halves, lanes), chosen so that narrowing leaves the channels in order with no shuffle."""
+        if self.slim:
+            return SLIM_ORDER[None]
         if self.bits == 8 and channels == width:
             return np.array([half_lanes(width, half) for half in (0, 1)])
         return np.arange(channels).reshape(-1, width // 2)
@@ -74,7 +82,7 @@ class Finish:
         sides = 1 + self.sloped
         return [
             ("multipliers", "i2", (sides, channels)),
-            ("shifts", "i4", (sides * self.shifted, channels)),
+            ("shifts", "i4", (self.shifts, channels)),
             ("shortcut", "i2", (channels * self.has_shortcut,)),
         ]
 
@@ -84,7 +92,7 @@ class Finish:
         channels = pixel_pitch(node.name, len(node.weight))
         for side, (multipliers, shifts) in enumerate(_rescales(node)):
             tiles["multipliers"][:, side] = padded(multipliers, channels)[starts + order.ravel()]
-            if self.shifted:
+            if side < self.shifts:
                 tiles["shifts"][:, side] = padded(shifts * self.isa.shift_sign, channels)[
                     starts + wide_order(order).ravel()
                 ]
@@ -93,24 +101,27 @@ class Finish:
 
     def rescale(self, sums: Sequence[Value], half: int, tile: Value, layout: Record, shortcut: Value) -> Value:
         """One half, from its int16 sums or its two vectors of int32 sums. `shortcut` is that tile's address."""
-        lanes, channels, result = sums[0].view(I16).lanes, layout["multipliers"].shape[1], []
-        for side in range(1 + self.sloped):
-            first, parts = side * channels + half * lanes, sums
-            if self.shifted:
-                at = offset_of(layout, "shifts") + 4 * first
-                amounts = [tile.load(v.type, at + 2 * lanes * index) for index, v in enumerate(sums)]
-                parts = list(map(self.isa.shift_right, sums, amounts))
-            value = self.isa.narrow(*parts) if len(parts) == 2 else parts[0]
-            if self.has_shortcut:
-                stored = self.isa.load_unsigned(shortcut, channels)
-                wide = stored.cast(I16, signed=False) if channels == lanes else self.isa.widen(stored, half)
-                weights = tile.load(value.type, offset_of(layout, "shortcut") + 2 * first)
-                value = value.elementwise("sadd.sat", wide * weights)
-            if self.sloped:
-                value = value.min(0) if side else value.max(0)
-            multipliers = tile.load(value.type, offset_of(layout, "multipliers") + 2 * first)
-            result.append(self.isa.round_multiply(value, multipliers))
-        return sum(result[1:], result[0])
+        lanes, channels = sums[0].view(I16).lanes, layout["multipliers"].shape[1]
+
+        def field(name: str, side: int = 0) -> Value:
+            return tile.load(vector(I16, lanes), offset_of(layout, name) + 2 * (side * channels + half * lanes))
+
+        def narrowed(side: int) -> Value:
+            parts, at = sums, offset_of(layout, "shifts") + 4 * (side * channels + half * lanes)
+            if self.shifts:
+                parts = [self.isa.shift_right(v, tile.load(v.type, at + 2 * lanes * i)) for i, v in enumerate(sums)]
+            return self.isa.narrow(*parts) if len(parts) == 2 else parts[0]
+
+        value, multipliers = narrowed(0), field("multipliers")
+        if self.has_shortcut:
+            stored = self.isa.load_unsigned(shortcut, channels)
+            wide = stored.cast(I16, signed=False) if channels == lanes else self.isa.widen(stored, half)
+            value = value.elementwise("sadd.sat", wide * field("shortcut"))
+        if self.sloped:
+            negative = value < 0
+            multipliers = negative.select(field("multipliers", 1), multipliers)
+            value = negative.select(narrowed(1), value) if self.shifts > 1 else value
+        return self.isa.round_multiply(value, multipliers)
 
     def store(self, halves: Sequence[Value], target: Value) -> None:
         width = 2 * halves[0].lanes
@@ -123,7 +134,8 @@ class Finish:
         if self.floor is not None:
             halves = [half.max(self.floor) for half in halves]
         packed = self.isa.narrow(halves[0], halves[-1])
-        target.store(packed if len(halves) == 2 else packed.shuffle(half_lanes(width, 0)))
+        lanes = np.array(half_lanes(width, 0))
+        target.store(packed if len(halves) == 2 else packed.shuffle(lanes[SLIM_ORDER] if self.slim else lanes))
 
 
 def _rescales(node: Filter) -> list[Array]:

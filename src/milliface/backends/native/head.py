@@ -1,6 +1,8 @@
 """Detection heads: convolutions whose predictions are listed as candidates if their logit reaches the floor."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -21,10 +23,11 @@ class HeadKernel(Kernel):
     per_cell: int
 
     @property
-    def is_gated(self) -> bool:
-        """Few cells hold a face, so the usual head works out the logit first and the rest only where it passes."""
+    def gates(self) -> int:
+        """Few cells hold a face, so the usual head works out the logits first and the rest only where one passes."""
         conv = self.conv
-        return conv.window == Window() and self.per_cell == 1 and not conv.split and not conv.finish.sloped
+        usual = conv.window == Window() and self.per_cell <= 2 and not conv.split and not conv.finish.sloped
+        return self.per_cell if usual else 0
 
     @property
     def gate(self) -> Record:
@@ -33,30 +36,34 @@ class HeadKernel(Kernel):
 
     def pack(self, node: Conv) -> bytes:
         assert node.rescale is not None
-        weights = padded(node.weight[0, 0, 0], self.conv.source_pitch)
-        bias = int(node.bias[0]) + self.isa.offset * int(weights.sum())
-        return np.array((weights, bias, *node.rescale[:, 0], 0), self.gate).tobytes() + self.conv.pack(node)
+        gates = []
+        for channel in range(0, self.gates * PREDICTION_SIZE, PREDICTION_SIZE):
+            weights = padded(node.weight[channel, 0, 0], self.conv.source_pitch)
+            bias = int(node.bias[channel]) + self.isa.offset * int(weights.sum())
+            gates.append((weights, bias, *node.rescale[:, channel], 0))
+        return np.array(gates, self.gate).tobytes() + self.conv.pack(node)
 
     def emit(self, row: Row) -> None:
         code, floor = row.code, row.job["floor"]
-        whole = replace(row, parameters=row.parameters + self.gate.itemsize)
-        if self.is_gated:
-            with code.loop(row.start, row.stop) as x, code.when(self._logit(row, x) >= floor):
-                self.conv.emit(replace(whole, start=x, stop=x + 1), most_pixels=1)
-                self._list(row, x, row.target + x * 2 * self.conv.pitch)
-            return
-        self.conv.emit(whole)
-        with code.loop(row.start, row.stop) as x, code.loop(0, self.per_cell) as index:
-            prediction = row.target + x * 2 * self.conv.pitch + index * PREDICTION_BYTES
-            with code.when(prediction.load(I16).cast(I64) >= floor):
-                self._list(row, x * self.per_cell + index, prediction)
+        whole = replace(row, parameters=row.parameters + self.gates * self.gate.itemsize)
+        if not self.gates:
+            self.conv.emit(whole)
+        with code.loop(row.start, row.stop) as x:
+            logits = [self._logit(row, x, index) for index in range(self.gates)]
+            with code.when(reduce(Value.max, logits) >= floor) if logits else nullcontext():
+                if logits:
+                    self.conv.emit(replace(whole, start=x, stop=x + 1), most_pixels=1)
+                with code.loop(0, self.per_cell) as index:
+                    prediction = row.target + x * 2 * self.conv.pitch + index * PREDICTION_BYTES
+                    with code.when(prediction.load(I16).cast(I64) >= floor):
+                        self._list(row, x * self.per_cell + index, prediction)
 
-    def _logit(self, row: Row, x: Value) -> Value:
-        pitch, gate = self.conv.source_pitch, row.parameters.record(self.gate)
+    def _logit(self, row: Row, x: Value, index: int) -> Value:
+        pitch, gate = self.conv.source_pitch, row.parameters.record(self.gate, index)
         width = max(size for size in (16, 32, 64) if size <= self.isa.width and pitch % size == 0)
         kind, sums = vector(I8, width), row.code.constant(0, vector(I32, width // 4))
         for at in range(0, pitch, width):
-            sums = self.isa.dot(sums, [(row.sources[0].load(kind, x * pitch + at), row.parameters.load(kind, at))])
+            sums = self.isa.dot(sums, [(row.sources[0].load(kind, x * pitch + at), gate.address.load(kind, at))])
         total = row.code.intrinsic(f"vector.reduce.add.v{sums.lanes}i32", I32, sums).cast(I64) + gate["bias"]
         return ((total >> gate["shift"]).clamp(-32768, 32767) * gate["multiplier"] + (1 << 14)) >> 15
 
