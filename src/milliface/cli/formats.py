@@ -7,9 +7,7 @@ from typing import Any, TextIO
 
 from milliface.batch.jobs import Result
 from milliface.cli.messages import printable
-
-LANDMARKS = ("left_eye", "right_eye", "nose", "left_mouth", "right_mouth")
-"""Left and right as they are seen in the picture."""
+from milliface.datasets.coco import LANDMARK_NAMES, as_coco
 
 
 def _moment(result: Result) -> dict[str, Any]:
@@ -47,7 +45,7 @@ def write_jsonl(results: Iterable[Result], file: TextIO) -> None:
 
 def write_csv(results: Iterable[Result], file: TextIO) -> None:
     """A row for each face. A picture with none gets one row, with those columns empty."""
-    numbers = ["score", "x1", "y1", "x2", "y2", *(f"{name}_{axis}" for name in LANDMARKS for axis in "xy")]
+    numbers = ["score", "x1", "y1", "x2", "y2", *(f"{name}_{axis}" for name in LANDMARK_NAMES for axis in "xy")]
     writer = csv.DictWriter(
         file, ["source", "width", "height", *numbers, "frame", "time", "track"], lineterminator="\n"
     )
@@ -65,36 +63,11 @@ def write_csv(results: Iterable[Result], file: TextIO) -> None:
 
 
 def write_coco(results: Iterable[Result], file: TextIO) -> None:
-    images: list[dict[str, Any]] = []
-    annotations: list[dict[str, Any]] = []
-    for number, result in enumerate(results, 1):
-        images.append(
-            {
-                "id": number,
-                "file_name": result.source,
-                "width": result.width,
-                "height": result.height,
-                **_moment(result),
-            }
-        )
-        for face in _faces(result):
-            (x1, y1, x2, y2), landmarks = face.pop("box"), face.pop("landmarks")
-            annotations.append(
-                {
-                    "id": len(annotations) + 1,
-                    "image_id": number,
-                    "category_id": 1,
-                    "bbox": [x1, y1, x2 - x1, y2 - y1],
-                    "area": (x2 - x1) * (y2 - y1),
-                    "iscrowd": 0,
-                    "keypoints": [value for x, y in landmarks for value in (x, y, 2)],
-                    "num_keypoints": len(LANDMARKS),
-                    **face,
-                }
-            )
-    info = {"description": "Faces, model-labelled by milliface"}
-    categories = [{"id": 1, "name": "face", "keypoints": LANDMARKS}]
-    print(json.dumps({"info": info, "images": images, "annotations": annotations, "categories": categories}), file=file)
+    pictures = (
+        ({"file_name": each.source, "width": each.width, "height": each.height, **_moment(each)}, _faces(each))
+        for each in results
+    )
+    print(as_coco("Faces, model-labelled by milliface", pictures), file=file)
 
 
 FORMATS: dict[str, Callable[[Iterable[Result], TextIO], None]] = {

@@ -3,12 +3,9 @@
 import argparse
 from pathlib import Path
 
-from milliface.cli.options import check_output
-from milliface.cli.training import add_training_arguments, run_training
-from milliface.errors import UsageError
-from milliface.media.sources import PHOTO_SUFFIXES
-from milliface.models import FAMILIES, model_path
-from milliface.models.checkpoints import checkpoint_files, import_model
+from milliface.cli.training import add_training_arguments, check_model_output, run_training
+from milliface.models import FAMILIES
+from milliface.models.checkpoints import import_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,12 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    names = filter(None, [options.start, *options.teacher])
-    check_output(
-        options.output, [options.data, *(file for name in names for file in checkpoint_files(model_path(name)))]
-    )
-    if options.output.suffix.lower() in {*PHOTO_SUFFIXES, ".txt", ".json", ".xml", ".toml"}:
-        raise UsageError(f"{options.output}: is not a model's name; try {options.output.stem}.safetensors")
+    check_model_output(options.output, filter(None, [options.start, *options.teacher]), options.data)
     start = import_model(options.start) if options.start else None
     run_training(options, options.data, start, [import_model(name) for name in options.teacher], {}, arch=options.arch)
     return 0

@@ -2,13 +2,17 @@
 
 import argparse
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from milliface.cli.messages import complain
-from milliface.cli.options import positive
+from milliface.cli.options import check_output, positive
+from milliface.errors import UsageError
 from milliface.graph.model_file import Model
+from milliface.media.sources import PHOTO_SUFFIXES
+from milliface.models import model_path
+from milliface.models.checkpoints import checkpoint_files
 from milliface.parallel import available_cpus
 
 SETTINGS = ("epochs", "steps", "minutes", "seed", "rate", "batch", "size")
@@ -36,6 +40,14 @@ def add_training_arguments(parser: argparse.ArgumentParser, epochs: str) -> None
     group.add_argument("--classes", nargs="+", default=(), metavar="NAME", help="the labels' classes that are faces")
     group.add_argument("--device", help="cpu, cuda, cuda:N or mps (default: cuda if there is one, else cpu)")
     group.add_argument("--threads", type=positive, help="cores to use (default: all)")
+
+
+def check_model_output(output: Path, models: Iterable[str], data: Path | None) -> None:
+    """A slip must not put a model in the place of a model that is read, of a photo or of its labels."""
+    inputs = [file for name in models for file in checkpoint_files(model_path(name))]
+    check_output(output, [*inputs, *filter(None, [data])])
+    if output.suffix.lower() in {*PHOTO_SUFFIXES, ".txt", ".json", ".xml", ".toml", ".yaml"}:
+        raise UsageError(f"{output}: is not a name for a model; try {output.stem}.safetensors")
 
 
 def run_training(

@@ -35,14 +35,16 @@ class PhotoIndex:
 
     def find(self, entry: Entry) -> Path | None:
         """Label files hold paths from other machines, so a photo is found by the end of its path."""
-        for name in (*entry.names, unquote(entry.names[-1])):
+        beside = Path(os.path.normpath(entry.source.parent / entry.names[0]))
+        leads_out = entry.names[0].startswith("../") and beside.is_file()
+        for name in () if leads_out else (*entry.names, unquote(entry.names[-1])):
             wanted = _parts(name)
             ranked = sorted((_likeness(path, wanted, entry.source), path) for path in self._named.get(wanted[-1], ()))
             if len(ranked) > 1 and ranked[-1][0] == ranked[-2][0]:
                 raise DataError(f"{entry.source}: {name} could be {ranked[-2][1]} or {ranked[-1][1]}; rename one")
             if ranked:
                 return ranked[-1][1]
-        return None
+        return beside if beside.is_file() else None
 
 
 def _likeness(photo: Path, wanted: list[str], source: Path) -> tuple[int, ...]:

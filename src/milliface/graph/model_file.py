@@ -38,6 +38,11 @@ class Model:
     def is_integer(self) -> bool:
         return all(graph.is_integer for graph in self.graphs.values())
 
+    def noted(self, kind: str, how: str) -> "Model":
+        """With one more step in its provenance, such as `training 2`."""
+        number = 1 + sum(name.startswith(kind) for name in self.provenance)
+        return dataclasses.replace(self, provenance={**self.provenance, f"{kind} {number}": how})
+
 
 def save_model(model: Model, path: Path) -> None:
     tensors: dict[str, Array] = {}

@@ -7,6 +7,7 @@ import numpy as np
 from milliface.arrays import Array
 
 MOST_SHARED = 256
+LEAST_REPEATS = 4
 LEAST_SAVING = 256
 """Bytes. Describing a packed tensor takes about this many more."""
 
@@ -14,7 +15,7 @@ LEAST_SAVING = 256
 def shared_values(tensor: Array) -> tuple[Array, Array] | None:
     """If the tensor repeats a few values many times: those, and which of them each element is."""
     table, choice = np.unique(tensor, return_inverse=True)
-    few = 1 < len(table) <= min(MOST_SHARED, tensor.size // 4)
+    few = 1 < len(table) <= min(MOST_SHARED, tensor.size // LEAST_REPEATS)
     return (table, choice.reshape(tensor.shape)) if few else None
 
 

@@ -66,12 +66,12 @@ def cut_batch(pool: Pool, count: int, size: int, settings: Augmentation, random:
     plan = sent(layout, torch.int64), sent(to_source), sent(blocky), sent(fill)
     colours, planes = tones(count, settings, random, pool.pixels.device), plan[1].new_empty(count, 3, size, size)
     at_once = 1 if pool.pixels.is_cpu else count  # One crop stays in a CPU's cache.
-    for part, *each in zip(*(values.split(at_once) for values in (planes, *plan, *colours)), strict=True):
+    for part, *each in zip(*(torch.split(values, at_once) for values in (planes, *plan, *colours)), strict=True):
         part[:] = recolour(warp(pool.pixels, each[0], each[1], each[2], each[3], size), each[4], each[5])
     blurred, compressed = (round(share * count) for share in (settings.blur, settings.jpeg))
     noise, seed = draw.between(0, 20) * draw.chance(settings.noise), int(random.integers(1 << 62))
     harm = draw.factor(0.4, 1.3)[:blurred], noise, draw.factor(0.2, 1.5)[:compressed]
-    images = degrade(planes, *map(sent, harm), seed)
+    images = degrade(planes, seed, *map(sent, harm))
     return Batch(images, sent(_moved_faces(pool, sheets, centre, forward, size)))
 
 

@@ -85,9 +85,6 @@ class IntegerLayer(CentredLayer):
         output: Tensor = _Requantize.apply(sums, inputs[1] if node.shortcut else None, self)  # type: ignore[no-untyped-call]
         return output
 
-    def real(self, output: Tensor) -> Tensor:
-        return (output - self.encoding.zero_point) * self.scale
-
     def constrain(self) -> None:
         weight = (self.direction * per_row(self.length)).clamp(-127.4, 127.4).flatten(1)
         if self.lanes is not None:
@@ -144,7 +141,7 @@ class _Requantize(torch.autograd.Function):
         total, steps = sides[0], layer.steps[0]
         if len(sides) > 1:
             total, steps = torch.where(whole < 0, sides[1], total), torch.where(whole < 0, layer.steps[1], steps)
-        output = total.clamp(*_limits(layer.node, layer.encoding))
+        output: Tensor = total.clamp(*_limits(layer.node, layer.encoding))
         context.layer = layer
         context.save_for_backward(output == total, steps)
         return output.float()

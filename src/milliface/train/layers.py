@@ -26,7 +26,7 @@ RESIDUAL_GAIN = 0.5
 
 
 def as_tensor(values: Array) -> Tensor:
-    return torch.tensor(values, dtype=torch.float32)
+    return torch.tensor(values, dtype=torch.float32).contiguous()
 
 
 def as_array(values: Tensor, dtype: Any = np.float32) -> Array:
@@ -38,7 +38,7 @@ def per_row(values: Tensor) -> Tensor:
 
 
 def row_lengths(weight: Array) -> Tensor:
-    return as_tensor(weight).flatten(1).norm(dim=1).clamp(min=1e-12)
+    return as_tensor(weight).flatten(1).square().sum(1).sqrt().clamp(min=1e-12)
 
 
 class Layer(nn.Module):
@@ -55,9 +55,6 @@ class Layer(nn.Module):
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
         return activate(self.node, weighted_sum(self.node, inputs[0], *self.folded()), self.slope, inputs)
-
-    def real(self, output: Tensor) -> Tensor:
-        return output.float()
 
     def constrain(self) -> None:
         """Called after each step."""
@@ -122,7 +119,8 @@ class FreshLayer(Layer):
     def __init__(self, node: Filter, is_head: bool) -> None:
         super().__init__(node)
         self.direction = nn.Parameter(torch.randn(node.weight.shape) / node.weight[0].size ** 0.5)
-        self.norm, self.bias = None, nn.Parameter(as_tensor(node.bias), is_head)
+        self.is_head = is_head
+        self.norm, self.bias = None, nn.Parameter(as_tensor(node.bias * is_head), is_head)
         if is_head:
             self.direction.data *= HEAD_GAIN
         elif node.relu or node.slope is not None or isinstance(node, Conv):
@@ -137,5 +135,5 @@ class FreshLayer(Layer):
         return self.direction * per_row(gain), self.norm.bias - gain * self.norm.running_mean
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
-        total = weighted_sum(self.node, inputs[0], self.direction, self.bias if self.bias.requires_grad else None)
+        total = weighted_sum(self.node, inputs[0], self.direction, self.bias if self.is_head else None)
         return activate(self.node, total if self.norm is None else self.norm(total), self.slope, inputs)

@@ -28,7 +28,8 @@ LONGEST_SILENCE = 60
 VALIDATION_SHARE = 0.1
 """Of the time, at most."""
 
-SETTLING_IMAGES = 32
+SETTLING_PIXELS = 1 << 20
+"""Of the first batch, from which a trained network's mean activations are measured."""
 
 
 @dataclass
@@ -111,8 +112,9 @@ class Run:
     def _network(self, graph: Graph, batches: Batches) -> Network:
         means: dict[str, Array] | None = None
         if not self.fresh:
-            images = list(batches(self.position.step).images[:SETTLING_IMAGES].cpu().numpy().astype(np.uint8))
-            means = {name: statistics.mean for name, statistics in channel_statistics(graph, images).items()}
+            images = batches(self.position.step).images
+            stack = images[: math.ceil(SETTLING_PIXELS / images[0, ..., 0].numel())].cpu().numpy().astype(np.uint8)
+            means = {name: statistics.mean for name, statistics in channel_statistics(graph, [stack]).items()}
         with torch.random.fork_rng([]):
             torch.manual_seed(self.material.recipe.seed + self.position.stage)
             network = Network(graph, means)

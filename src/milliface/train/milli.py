@@ -55,7 +55,7 @@ def decode(levels: Sequence[tuple[Tensor, int]]) -> tuple[Tensor, Tensor, Tensor
     values = predictions([output for output, _ in levels])
     centres = torch.cat([cell_centres(*level) for level in levels])
     strides = torch.cat([output.new_full((output[0, ..., 0].numel(), 1), stride) for output, stride in levels])
-    logits, before, after, landmarks, _ = values.split([1, 2, 2, 10, 1], -1)
+    logits, before, after, landmarks, _ = torch.split(values, [1, 2, 2, 10, 1], -1)
     boxes = torch.cat([centres - before * strides, centres + after * strides], -1)
     return logits[..., 0], boxes, centres.repeat(1, 5) + landmarks * strides
 

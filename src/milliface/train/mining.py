@@ -117,7 +117,7 @@ class Miner:
 def _random_squares(photo: Pixels, faces: Array, anywhere: int, stage: int, random: np.random.Generator) -> Array:
     """Some anywhere, and some about each face. Later stages need few of the wilder ones: proposals supply them."""
     size = np.array(photo.shape[1::-1])
-    sides = np.exp(random.uniform(*np.log([12, max(size.min() / 2, 13)]), (anywhere, 1)))
+    sides = np.exp(random.uniform(np.log(12), np.log(max(size.min() / 2, 13)), (anywhere, 1)))
     centres = sides / 2 + random.random((anywhere, 2)) * (size - sides)
     near = random.permutation(faces)[:MOST_FACES].repeat(SQUARES_A_FACE // (stage + 1), 0)
     span = np.sqrt((near[:, 2:4] - near[:, :2]).prod(1, keepdims=True))

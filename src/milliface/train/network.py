@@ -23,6 +23,7 @@ class Network(nn.Module):
     """
 
     mean: Tensor
+    scales: Tensor
 
     def __init__(self, graph: Graph, means: Mapping[str, Array] | None) -> None:
         super().__init__()
@@ -31,11 +32,18 @@ class Network(nn.Module):
         self.named: dict[str, Layer] = {node.name: _layer(graph, node, means) for node in filters}
         self.layers = nn.ModuleList(self.named.values())
         self.register_buffer("mean", torch.tensor(graph.mean, dtype=torch.float32), persistent=False)
+        if graph.is_integer:
+            scales = np.concatenate([graph.encodings[name].scale for name in graph.outputs])
+            self.register_buffer("scales", torch.tensor(scales), persistent=False)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         centred = images - self.mean if any(self.graph.mean) and not self.graph.is_integer else images
         outputs = run_graph(self.graph, centred, self._evaluate)
-        return [self.named[name].real(output) for name, output in zip(self.graph.outputs, outputs, strict=True)]
+        if not self.graph.is_integer:
+            return [output.float() for output in outputs]
+        encodings = (self.graph.encodings[name] for name in self.graph.outputs)
+        scales = torch.split(self.scales, [output.shape[3] for output in outputs])
+        return [(value - e.zero_point) * scale for value, e, scale in zip(outputs, encodings, scales, strict=True)]
 
     def _evaluate(self, node: Node, inputs: list[Tensor]) -> Any:
         if isinstance(node, Filter):

@@ -14,8 +14,7 @@ from torch.nn import functional
 
 from milliface.arrays import Array
 from milliface.backends.base import PREDICTION_SIZE
-from milliface.datasets import Sample
-from milliface.datasets.records import CONFIDENCE
+from milliface.datasets.records import CONFIDENCE, Sample
 from milliface.errors import ImageError
 from milliface.graph.model_file import Model
 from milliface.models.single_shot import NETWORK

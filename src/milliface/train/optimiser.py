@@ -1,11 +1,12 @@
-"""Muon for the matrices and Adam for the rest, or SGD; and the learning rate's schedule."""
+"""Muon for the inner convolutions and Adam for the rest, or SGD; and the learning rate's schedule."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from milliface.train.network import Network
 from milliface.train.recipe import Recipe
 
 MOMENTUM = 0.95
@@ -27,16 +28,22 @@ def rate_at(recipe: Recipe, step: int, epoch: float, done: float) -> float:
 class Optimiser:
     """All gradients are views of one vector, so that they are averaged between processes and clipped in one go."""
 
-    def __init__(self, network: nn.Module, recipe: Recipe) -> None:
+    def __init__(self, network: Network, recipe: Recipe) -> None:
         trained = {name: value for name, value in network.named_parameters() if value.requires_grad}
         sizes = [value.numel() for value in trained.values()]
         self.gradient = next(iter(trained.values())).new_zeros(sum(sizes))
         self._matrices: defaultdict[tuple[int, ...], list[Tensor]] = defaultdict(list)
         self._decayed: list[Tensor] = [value for name, value in trained.items() if name.endswith("direction")]
-        self._decay, others = recipe.weight_decay, []
-        for value, gradient in zip(trained.values(), self.gradient.split(sizes), strict=True):
+        self._decay, others = recipe.weight_decay, list[Tensor]()
+        heads = {
+            value
+            for name in network.graph.outputs
+            if name in network.named
+            for value in network.named[name].parameters()
+        }
+        for value, gradient in zip(trained.values(), torch.split(self.gradient, sizes), strict=True):
             value.grad = gradient.view_as(value)
-            is_matrix = recipe.optimiser == "muon" and value.ndim == 4 and value.shape[3] > 1
+            is_matrix = recipe.optimiser == "muon" and value.ndim == 4 and value.shape[3] > 1 and value not in heads
             (self._matrices[len(value), value[0].numel()] if is_matrix else others).append(value)
         self._momenta = [self.gradient.new_zeros(len(group), *shape) for shape, group in self._matrices.items()]
         self._rest: torch.optim.Optimizer = (

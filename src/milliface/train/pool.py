@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from milliface.arrays import Array, Pixels
-from milliface.datasets import Sample
+from milliface.datasets.records import Sample
 from milliface.errors import ImageError
 from milliface.media.images import read_photo
 from milliface.parallel import ordered_map

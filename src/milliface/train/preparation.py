@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from milliface.arrays import Array
-from milliface.datasets import DataSet, Sample, read_data
-from milliface.datasets.records import LANDMARKS
+from milliface.datasets.reading import DataSet, read_data
+from milliface.datasets.records import LANDMARKS, Sample
 from milliface.datasets.teaching import Teacher, taught, with_average_landmarks
 from milliface.detector import Detector
 from milliface.errors import DataError, ImageError, UsageError
@@ -104,7 +104,7 @@ def gather(
     on_error: Callable[[ImageError], None],
 ) -> tuple[list[Sample], Array, list[Sample]]:
     """The training photos, how often to draw each, and the validation photos."""
-    samples, weights, validation = [], [], []
+    samples, weights, validation = list[Sample](), [], list[Sample]()
     for name, share in (recipe.shares or {"": 1}).items():
         found = read_data(data / name, classes, unlabelled=bool(teachers))
         for line in found.report():

@@ -93,7 +93,7 @@ def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
 
 
 def _checked(name: str, value: Any, kind: Any, rules: Mapping[str, Any]) -> Any:
-    parts = getattr(kind, "__args__", ())
+    parts: Any = getattr(kind, "__args__", ())
     if isinstance(value, dict) and parts[:1] == (str,) and ... not in parts:
         return {key: _checked(name, item, parts[1], rules) for key, item in value.items()}
     if isinstance(value, list | tuple) and parts and (... in parts or parts == (float,) * len(value)):

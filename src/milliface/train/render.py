@@ -26,7 +26,7 @@ def warp(pixels: Tensor, layout: Tensor, to_source: Tensor, blocky: Tensor, fill
     held = points.clamp(min=0).clamp_(max=last)
     outside = points.sub_(held).abs_().amax(1, keepdim=True).clamp_(max=1)
     corner = held.floor().clamp_(max=last - 1)
-    across, down = held.sub_(corner).split(1, dim=1)
+    across, down = held.sub_(corner).chunk(2, dim=1)
     first, width = layout[:, :2, None, None].unbind(1)
     column, row = corner.int().unbind(1)
     index, masks = row.mul_(width.int()).add_(column).long().add_(first), pixels.new_tensor(BYTES)[:, None, None]
@@ -45,7 +45,7 @@ def recolour(planes: Tensor, matrix: Tensor, curve: Tensor) -> Tensor:
     return mixed.log_().mul_(gamma).exp_().mul_(255 * gain).add_(255 * lift).view_as(planes)
 
 
-def degrade(planes: Tensor, blur: Tensor, noise: Tensor, coarseness: Tensor, seed: int) -> Tensor:
+def degrade(planes: Tensor, seed: int, blur: Tensor, noise: Tensor, coarseness: Tensor) -> Tensor:
     """As a cheap camera would: blur the first few crops, add noise, compress a few, and round."""
     if len(blur):
         planes[: len(blur)] = _blurred(planes[: len(blur)], blur)
@@ -83,7 +83,7 @@ def _compressed(planes: Tensor, coarseness: Tensor) -> Tensor:
     transform, fineness = torch.kron(cosines, cosines), (order + order[:, None]).ravel()
     steps = (fineness * planes.new_tensor([5, 18, 18])[:, None] + 10) * coarseness[:, None, None]
     blocks = (planes.new_tensor(TO_YCBCR) @ planes.flatten(2)).view(len(planes), 3, -1, BLOCK, planes.shape[3])
-    blocks = blocks.unflatten(4, (-1, BLOCK)).transpose(3, 4)
+    blocks = torch.unflatten(blocks, 4, (-1, BLOCK)).transpose(3, 4)
     rounded = (blocks.flatten(4).flatten(2, 3) @ transform.T).div_(steps[:, :, None]).round_().mul_(steps[:, :, None])
     return (planes.new_tensor(TO_RGB) @ (rounded @ transform).view(blocks.shape).transpose(3, 4).flatten(2)).view_as(
         planes

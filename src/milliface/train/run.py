@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
@@ -93,9 +93,8 @@ def train(
         if first and all(graph.precision == "float16" for graph in first.graphs.values()):
             model = quantize(model, {}, "float16")
         how = f"{position.steps_before:,} steps of {recipe.batch * processes.count} crops, on {len(samples):,} photos"
-        number = 1 + sum(name.startswith("training") for name in model.provenance)
         origin = ("fine-tuned" if first else "from random weights") + (", with a teacher" if teachers else "")
-        model = replace(model, provenance={**model.provenance, f"training {number}": f"{origin}: {how}"})
+        model = model.noted("training", f"{origin}: {how}")
         if processes.leads:
             save_model(model, output)
             folder.finish(len(objective.graphs))

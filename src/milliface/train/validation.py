@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from milliface.arrays import Array
-from milliface.datasets import DataSet, Sample
-from milliface.datasets.records import CONFIDENCE
+from milliface.datasets.reading import DataSet
+from milliface.datasets.records import CONFIDENCE, Sample
 from milliface.detector import Detector
 from milliface.errors import ImageError
 from milliface.evaluate.wider import SUBSETS, Labels, precision_recall
