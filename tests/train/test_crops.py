@@ -80,7 +80,7 @@ def test_blur_and_jpeg_are_like_the_real_ones(astronaut):
 
 def test_a_set_that_does_not_fit_is_held_in_turns_that_repeat(spots):
     small = spots[:3] + spots[5:]
-    first, again = pools_of(small, 1e6), pools_of(small, 1e6)
+    first, again = pools_of(small, 5e5), pools_of(small, 5e5)
     turns = [first[turn].pixels for turn in range(8)]
     assert torch.equal(turns[3], again[3].pixels) and len({p.numpy().tobytes() for p in turns}) > 1
 
