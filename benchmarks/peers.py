@@ -101,7 +101,7 @@ def decode_scrfd(outputs: list[Array], height: int, width: int, threshold: float
 
 
 @lru_cache(maxsize=1)
-def _anchors(height: int, width: int) -> Array:
+def anchors(height: int, width: int) -> Array:
     levels = []
     for stride, sizes in zip(STRIDES, ((16, 32), (64, 128), (256, 512)), strict=True):
         index = np.arange(2 * (height // stride) * (width // stride))
@@ -112,7 +112,7 @@ def _anchors(height: int, width: int) -> Array:
 def decode_retinaface(outputs: list[Array], height: int, width: int, threshold: float) -> Array:
     boxes, scores, points = (output[0] for output in outputs)
     index = np.flatnonzero(scores[:, 1] >= threshold)
-    centres, side = np.hsplit(_anchors(height, width)[index], [2])
+    centres, side = np.hsplit(anchors(height, width)[index], [2])
     sizes = np.exp(0.2 * boxes[index, 2:]) * side
     origins, landmarks = (
         centres + 0.1 * boxes[index, :2] * side - sizes / 2,

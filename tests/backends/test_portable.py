@@ -13,7 +13,7 @@ from milliface.backends.base import FRACTION_BITS
 from milliface.backends.portable import dequantize, lower
 from milliface.backends.reference import ReferenceBackend, evaluate, trace
 from milliface.compress.quantize import quantize_graph
-from milliface.graph import IMAGE, Filter
+from milliface.graph import IMAGE, Depthwise, Filter
 from milliface.models import FAMILIES, open_model
 from tests.networks import NETWORKS, FloatBuilder, IntegerBuilder, float_network, smallest_side
 from tests.pictures import noise
@@ -96,11 +96,11 @@ def test_dequantizing_keeps_a_shortcuts_gain_and_every_zero_point():
     assert np.abs((first + 90).clip(0, 255) - stored[source]).max() < 1
 
 
-def test_folding_scales_keeps_the_integer_weights():
+def test_folding_scales_keeps_the_integer_weights_of_separable_blocks():
     graph = open_model("milli").graphs["network"]
     folded = {node.name.split(":")[1]: node for node in lower(graph, "int8").graph.nodes if isinstance(node, Filter)}
     for node in graph.nodes:
-        if isinstance(node, Filter):
+        if isinstance(node, Depthwise) or isinstance(graph.producers.get(node.inputs[0]), Depthwise):
             np.testing.assert_array_equal(folded[node.name].weight, node.weight)
 
 

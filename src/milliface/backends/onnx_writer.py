@@ -33,7 +33,7 @@ class OnnxWriter:
     def add(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         """Append a node, and name its output."""
         name = f"/{len(self._nodes)}/{operator}"
-        sources = [source if isinstance(source, str) else self._constant(source) for source in inputs]
+        sources = [source if isinstance(source, str) else self.constant(source) for source in inputs]
         self._nodes.append(helper.make_node(operator, sources, [name], name, **attributes))
         return name
 
@@ -60,7 +60,7 @@ class OnnxWriter:
             producer_version=__version__,
         )
 
-    def _constant(self, value: Any) -> str:
+    def constant(self, value: Any) -> str:
         array = np.asarray(value)
         array = array.astype(np.float32) if array.dtype == np.float64 else array
         key = array.dtype.str, array.shape, array.tobytes()
@@ -84,6 +84,11 @@ def to_onnx(
         cells = sizes.get(output.tensor) or (f"rows_{output.source}", f"columns_{output.source}")
         writer.output(output.name, tensor, (1 if size else "batch", *cells, len(output.channels)))
     return writer.model()
+
+
+def with_metadata(model: onnx.ModelProto, key: str, text: str) -> bytes:
+    helper.set_model_props(model, {key: text})
+    return bytes(model.SerializeToString())
 
 
 def write_network(

@@ -29,10 +29,11 @@ class Portable:
 
 def lower(graph: Graph, precision: str, heads: HeadRanges | None = None) -> Portable:
     """With `heads`, each head becomes an output for each part."""
-    split = Splitter(dequantize(graph, every_gain=precision == "int8"), split_heads=heads is not None)
+    int8 = precision == "int8"
+    split = Splitter(dequantize(graph, every_gain=int8), split_heads=heads is not None, int8=int8)
     if precision == "float16":
         _check_float16(split.graph)
-    if precision != "int8":
+    if not int8:
         return Portable(split.graph, split.outputs, precision)
     if not graph.is_integer:
         raise UsageError("int8 needs calibration: make an int8 model with `milliface quantize`, and export that")

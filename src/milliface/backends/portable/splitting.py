@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from milliface.arrays import Array
-from milliface.backends.base import PREDICTION_SIZE
+from milliface.backends.base import FRACTION_BITS, PREDICTION_SIZE
 from milliface.graph import IMAGE, Add, Conv, Filter, Graph, Node
 
 PARTS = {"scores": range(1), "boxes": range(1, 5), "landmarks": range(5, 15)}
@@ -15,6 +15,10 @@ PARTS = {"scores": range(1), "boxes": range(1, 5), "landmarks": range(5, 15)}
 
 HeadRanges: TypeAlias = Mapping[str, tuple[float, float]]
 """For each part, the lowest and highest value that an 8-bit output must be able to hold."""
+
+FEW_WEIGHTS = 256
+"""The sum before a leaky ReLU spans far more than the result, and 8 bits round it coarsely. That hurts most in the
+narrow first layers, so those with no more weights than this are done as `Halves`."""
 
 SLOPE_TOLERANCE = 0.002
 """Slopes this close together were one number before their multipliers were rounded."""
@@ -33,6 +37,10 @@ class Activation(Node):
         return shared if 0 < shared < 1 and np.abs(self.slope - shared).max() <= SLOPE_TOLERANCE else None
 
 
+class Halves(Add):
+    """A leaky ReLU in int8, as the sum of two copies of a filter: one clipped below at zero, and one above."""
+
+
 class Output(NamedTuple):
     name: str
     """As the file has it."""
@@ -47,7 +55,8 @@ class Output(NamedTuple):
 class Splitter:
     """Tensors are renamed by their place, so that no layer's name can clash with one made here."""
 
-    def __init__(self, graph: Graph, split_heads: bool) -> None:
+    def __init__(self, graph: Graph, *, split_heads: bool, int8: bool) -> None:
+        self._int8 = int8
         self.nodes: list[Node] = []
         self.names = {IMAGE: IMAGE}
         """What each of the original tensors is now called."""
@@ -69,6 +78,10 @@ class Splitter:
         plain = isinstance(node, Conv) and not (node.relu or node.shortcut) and node.slope is None
         return plain and not graph.readers[node.name] and graph.channels[node.name] % PREDICTION_SIZE == 0
 
+    @staticmethod
+    def _is_narrow_and_leaky(node: Filter, slope: Array) -> bool:
+        return node.weight.size <= FEW_WEIGHTS and slope.min() > 0 and not node.relu
+
     def _append(self, node: Node) -> str:
         self.nodes.append(replace(node, name=f"{len(self.nodes)}:{node.name}"))
         return self.nodes[-1].name
@@ -85,6 +98,11 @@ class Splitter:
         elif node.shortcut:
             branch = self._append_filter(node, np.arange(len(node.weight)))
             result = self._append(Add(name=node.name, inputs=(branch, self.names[node.shortcut]), relu=node.relu))
+        elif node.slope is not None and self._int8 and self._is_narrow_and_leaky(node, node.slope):
+            channels = np.arange(len(node.weight))
+            sloped = replace(node, weight=node.weight * node.slope[:, None, None, None], bias=node.bias * node.slope)
+            halves = self._append_filter(node, channels), self._append_filter(sloped, channels)
+            result = self._append(Halves(name=node.name, inputs=halves))
         elif node.slope is not None:
             total = self._append_filter(node, np.arange(len(node.weight)))
             slope = node.slope.clip(max=0) if node.relu else node.slope  # A ReLU leaves only what a slope turns over.
@@ -99,5 +117,6 @@ class Splitter:
         suffix = "" if len(strides) == 1 else f"_{strides[index] if len(set(strides)) == len(strides) else index}"
         for part, places in PARTS.items():
             channels = np.arange(len(head.weight)).reshape(-1, PREDICTION_SIZE)[:, places].ravel()
-            if part != "landmarks" or head.weight[channels].any():  # Some networks predict none.
+            is_zero = not head.weight[channels].any() and np.abs(head.bias[channels]).max() < 2.0**-FRACTION_BITS
+            if not (part == "landmarks" and is_zero):  # P-Net and R-Net have none.
                 self.outputs.append(Output(part + suffix, self._append_filter(head, channels), index, channels, part))
