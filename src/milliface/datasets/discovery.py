@@ -37,7 +37,7 @@ def read_entries(data: Path, root: Path, photos: PhotoIndex, on_other: Callable[
             entries = read_voc(path)
         elif path.name not in NAME_FILES:
             first, second = _first_lines(path)
-            if heading(first) and heading(second) and not first.startswith("#"):
+            if heading(first) and (heading(second) or not second) and not first.startswith("#"):
                 continue  # Only names: which photos belong to a split.
             if heading(first):
                 entries = list(read_list(path))

@@ -19,8 +19,8 @@ SHAPE_TOLERANCE = 0.02
 
 
 def _parts(name: str | Path) -> list[str]:
-    """As Windows and macOS compare names."""
-    return normalize("NFC", os.fspath(name)).casefold().replace("\\", "/").split("/")
+    """As Windows and macOS compare names, and whatever spaces were typed."""
+    return " ".join(normalize("NFC", os.fspath(name)).casefold().split()).replace("\\", "/").split("/")
 
 
 class PhotoIndex:
