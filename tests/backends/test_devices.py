@@ -66,7 +66,14 @@ def test_an_absent_device_is_an_error_that_lists_those_present(backend, cli):
 
 @pytest.mark.parametrize(
     ("backend", "device"),
-    [("onnx", "azure"), ("onnx", 0), ("onnx", "cpu,fast"), ("litert", "cpu,a=b"), ("torch", "cpu,precision=int4")],
+    [
+        ("onnx", "azure"),
+        ("onnx", 0),
+        ("onnx", "cpu,fast"),
+        ("onnx", "cpu,a=b"),
+        ("litert", "cpu,a=b"),
+        ("torch", "cpu,precision=int4"),
+    ],
 )
 def test_malformed_and_remote_devices_are_refused(backend, device):
     with pytest.raises(UsageError):
@@ -84,7 +91,7 @@ def test_a_provider_that_is_listed_but_does_not_start_is_not_replaced_by_the_cpu
         pytest.skip("this ONNX Runtime has CUDA")
     listed = ["CUDAExecutionProvider", *onnxruntime.get_available_providers()]
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: listed)
-    with pytest.raises(UsageError, match="no device 'cuda' on the onnx back end"):
+    with pytest.raises(UsageError, match="'cuda' did not start on the onnx back end"):
         Detector("milli-float", device="cuda")
 
 
@@ -100,6 +107,16 @@ def test_what_a_delegate_leaves_to_the_cpu_is_refused_or_reported(idle_delegate,
     np.testing.assert_allclose(allowed.run(image), open_backend(graph, "reference").run(image), atol=1e-5)
     allowed.run(noise(4, 4))
     assert caplog.messages == [f"partial delegation: {idle_delegate} leaves 2 CONV_2D, 1 MAX_POOL_2D to the CPU"]
+
+
+def test_what_an_execution_provider_leaves_to_the_cpu_is_refused_or_reported(caplog):
+    if "qnn" not in onnx.providers():
+        pytest.skip("needs onnxruntime-qnn")
+    device, image = "qnn,offload_graph_io_quantization=1", noise(32, 32)
+    with pytest.raises(UsageError, match="qnn would leave 9 DequantizeLinear to the CPU"):
+        Detector(backend="onnx", device=device)(image)
+    Detector(backend="onnx", device=f"{device}+cpu")(image)
+    assert caplog.messages == ["partial delegation: qnn leaves 9 DequantizeLinear to the CPU"]
 
 
 ACCELERATORS = {

@@ -40,6 +40,10 @@ def run_onnx(content, image):
     model = onnx.load_from_string(content)
     onnx.checker.check_model(model, full_check=True)
     assert {node.domain for node in model.graph.node} == {""}
+    stored = {tensor.name for tensor in model.graph.initializer if any(tensor.raw_data)}
+    scaled = {tuple(node.input[:2]) for node in model.graph.node if node.op_type == "DequantizeLinear"}
+    weights = [name for name, _ in scaled if name in stored]
+    assert len(weights) == len(set(weights)), "QNN takes a stored tensor to have one set of scales"
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])

@@ -24,11 +24,14 @@ class Device:
         self.options = dict(option.split("=", 1) for option in options)
 
     def absent(self, present: Iterable[str], cause: object = None) -> UsageError:
+        return self._refusal(f"there is no device {self.name!r}", cause, present)
+
+    def failed(self, others: Iterable[str], cause: object) -> UsageError:
+        return self._refusal(f"the device {self.name!r} did not start", cause, others)
+
+    def _refusal(self, problem: str, cause: object, choices: Iterable[str]) -> UsageError:
         why = f" ({' '.join(str(cause).split())})" if cause else ""
-        choices = ", ".join(present)
-        return UsageError(
-            f"there is no device {self.name!r} on the {self.backend} back end{why}; choose from {choices}"
-        )
+        return UsageError(f"{problem} on the {self.backend} back end{why}; choose from {', '.join(choices)}")
 
     def take_no_options(self) -> None:
         if self.options:

@@ -25,7 +25,7 @@ with needs_extra("export", "the litert back end"):
 
 GPU = "gpu"
 
-_NARRATION, _ANYTHING = rb"INFO: |WARNING: \[|[IW]\d{4} |Warning: |error: XDG_|\xe2\x94\x94 ", b""
+_NARRATION, _ANYTHING = rb"INFO: |WARNING: \[|[IW]\d{4} |Warning: |error: XDG_|$|\xe2\x94\x94 ", b""
 """LiteRT's C++ tells of each step on standard error, and its Python has no setting to stop that."""
 
 Network = Callable[[Array], list[Array]]
@@ -91,12 +91,13 @@ class LiteRtBackend(PortableBackend):
         return network
 
     def _on_gpu(self, model: bytes) -> Network:
+        dtype = np.int8 if self.graph.is_integer else np.float32
         with hushed(_NARRATION):
             compiled = _compiled_for_gpu(model, self.graph.precision != "float16", with_cpu=True)
             source, outputs = compiled.create_input_buffers(0), compiled.create_output_buffers(0)
             shapes = [output.get_tensor_details()["shape"] for output in outputs]
+            outputs[0].read(np.prod(shapes[0]), dtype)  # The first reading has more to tell.
         self._device.leaves_to_cpu(() if compiled.is_fully_accelerated() else None)
-        dtype = np.int8 if self.graph.is_integer else np.float32
 
         def network(image: Array) -> list[Array]:
             with _gpu_lock:

@@ -139,7 +139,8 @@ class _Network:
             amounts = self._amounts((0, 0, height - size[0], width - size[1]))
             pixels = self._emit("PAD", [pixels, amounts], IMAGE, grid=raw)
         if any(self.graph.mean):
-            less_mean = self._operand(-np.array(self.graph.mean, np.float32), Grid(1, 255))
+            mean = self.graph.mean[0] if self.grids else self.graph.mean  # An NPU holds one number in a register.
+            less_mean = self._operand(np.array(np.negative(mean), np.float32), Grid(1, 255))
             pixels = self._emit("ADD", [pixels, less_mean], IMAGE, schema.AddOptionsT())
         return pixels
 
@@ -220,7 +221,7 @@ class _Network:
 
     def _operand(self, values: Array, grid: Grid | None) -> int:
         if self.grids and grid:
-            return self.file.constant((grid.encode(values) ^ 128).view(np.int8), _signed(grid))
+            return self.file.constant(np.asarray(grid.encode(values) ^ 128).view(np.int8), _signed(grid))
         return self.file.constant(values)
 
     def _weights(self, node: Filter) -> list[int]:

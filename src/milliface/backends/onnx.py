@@ -42,6 +42,8 @@ class OnnxBackend(PortableBackend):
         self._name = _short_name(self._device.name)
         if self._name not in present:
             raise self._device.absent(present)
+        if self._name == CPU:
+            self._device.take_no_options()
         self._provider = present[self._name]
         self._pixels = np.float32 if self._name == "coreml" and not graph.is_integer else np.uint8  # It has no uint8.
         self._shared = cache(lambda process, threads: self._session(None, threads))
@@ -85,9 +87,9 @@ class OnnxBackend(PortableBackend):
             chosen = None if plugged_in else [(self._provider, settings)]
             session = onnxruntime.InferenceSession(model, options, providers=chosen, enable_fallback=0)
         except Exception as error:  # Its errors share no other base class.
-            raise self._device.absent(others, error) from error
+            raise self._device.failed(others, error) from error
         if self._provider not in session.get_providers():
-            raise self._device.absent(others, "its libraries or its driver did not load")
+            raise self._device.failed(others, "its libraries or its driver did not load")
         return session
 
 

@@ -26,7 +26,7 @@ class OnnxWriter:
 
     def __init__(self) -> None:
         self._nodes: list[onnx.NodeProto] = []
-        self._constants: dict[tuple[str, tuple[int, ...], bytes], onnx.TensorProto] = {}
+        self._constants: dict[tuple[str, str, tuple[int, ...], bytes], onnx.TensorProto] = {}
         self._inputs: list[onnx.ValueInfoProto] = []
         self._outputs: list[onnx.ValueInfoProto] = []
 
@@ -60,10 +60,11 @@ class OnnxWriter:
             producer_version=__version__,
         )
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: Any, owner: str = "") -> str:
+        """Equal constants of one owner are stored once. QNN takes a stored tensor to have only one set of scales."""
         array = np.asarray(value)
         array = array.astype(np.float32) if array.dtype == np.float64 else array
-        key = array.dtype.str, array.shape, array.tobytes()
+        key = owner, array.dtype.str, array.shape, array.tobytes()
         if key not in self._constants:
             self._constants[key] = numpy_helper.from_array(array, f"/constant/{len(self._constants)}")
         return self._constants[key].name
@@ -116,7 +117,7 @@ def write_network(
 
 class _Network:
     def __init__(self, writer: OnnxWriter, portable: Portable) -> None:
-        self.add, self.portable, self.grids = writer.add, portable, portable.grids
+        self.add, self.constant, self.portable, self.grids = writer.add, writer.constant, portable, portable.grids
         self.float = np.float16 if portable.precision == "float16" else np.float32
 
     def rounded(self, name: str, tensor: str) -> str:
@@ -138,7 +139,7 @@ class _Network:
         if isinstance(node, Activation):
             if node.leak:
                 return self.add("LeakyRelu", *inputs, alpha=node.leak)
-            return self.add("PRelu", *inputs, self._slopes(node.slope[:, None, None]))
+            return self.add("PRelu", *inputs, self._slopes(node))
         assert isinstance(node, Filter | Add)
         if isinstance(node, Filter):
             group = len(node.weight) if isinstance(node, Depthwise) else 1
@@ -154,15 +155,22 @@ class _Network:
             return [weight.astype(self.float), node.bias.astype(self.float)]
         scales = self.portable.weight_scales[node.name]
         return [
-            self.add("DequantizeLinear", values, scales, np.zeros(len(values), values.dtype), axis=0)
+            self.add(
+                "DequantizeLinear",
+                self.constant(values, node.name),
+                scales,
+                np.zeros(len(values), values.dtype),
+                axis=0,
+            )
             for values in (weight, node.bias)
         ]
 
-    def _slopes(self, slopes: Array) -> Array | str:
+    def _slopes(self, node: Activation) -> Array | str:
+        slopes = node.slope[:, None, None]
         if not self.grids:
             return slopes.astype(self.float)
         grid = Grid.covering(slopes.min(), slopes.max())
-        return self.add("DequantizeLinear", grid.encode(slopes), *_parameters(grid))
+        return self.add("DequantizeLinear", self.constant(grid.encode(slopes), node.name), *_parameters(grid))
 
 
 def _parameters(grid: Grid) -> tuple[np.float32, np.uint8]:
