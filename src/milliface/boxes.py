@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from milliface.arrays import Array, address
+from milliface.backends.base import FRACTION_BITS
 from milliface.codegen.emitter import I8, I32, I64, Code, Value, offset_of, vector
 from milliface.codegen.instruction_sets import host
 from milliface.codegen.library import Library
+from milliface.faces import Faces
 
 SUBPIXEL_BITS = 4
 """Coordinates are in sixteenths of a pixel."""
@@ -61,6 +63,12 @@ def joined(batches: Sequence[Array]) -> Array:
 def boxes_of(faces: Array) -> Array:
     """(n, 4) float32, in pixels."""
     return np.asarray(faces["points"][:, :2].reshape(-1, 4) / (1 << SUBPIXEL_BITS), np.float32)
+
+
+def as_faces(faces: Array) -> Faces:
+    scores = 1 / (1 + np.exp((faces["rank"] >> LOGIT_SHIFT) * -(2.0**-FRACTION_BITS)))
+    landmarks = faces["points"][:, 2:].astype(np.float32) * 2.0**-SUBPIXEL_BITS
+    return Faces(boxes_of(faces), scores.astype(np.float32), landmarks)
 
 
 def best_first(faces: Array) -> Array:

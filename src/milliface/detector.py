@@ -12,8 +12,7 @@ import numpy as np
 
 from milliface.arrays import Array, Pixels
 from milliface.backends import open_backend
-from milliface.backends.base import FRACTION_BITS
-from milliface.boxes import LOGIT_SHIFT, SUBPIXEL_BITS, boxes_of, suppress, turned_back
+from milliface.boxes import LOGIT_SHIFT, as_faces, suppress, turned_back
 from milliface.contiguous import contiguous
 from milliface.errors import UsageError
 from milliface.faces import Faces
@@ -159,7 +158,7 @@ class Detector:
         return resize(pixels, min(height, pixels.shape[0]), min(width, pixels.shape[1]))
 
     def _reported(self, found: Array) -> Faces:
-        faces = _to_float(found)
+        faces = as_faces(found)
         if self._min_face:
             return faces[(faces.boxes[:, 2:] - faces.boxes[:, :2]).max(1) >= MIN_FACE_SLACK * self._min_face]
         return faces
@@ -200,9 +199,3 @@ def _batches(images: Iterable[Picture], most_pixels: int) -> Iterator[list[Pictu
         count = most_pixels // max(math.prod(layout[0][:2]), 1) if layout else 1
         while batch := list(islice(run, min(max(count, 1), LARGEST_BATCH))):
             yield batch
-
-
-def _to_float(faces: Array) -> Faces:
-    scores = 1 / (1 + np.exp((faces["rank"] >> LOGIT_SHIFT) * -(2.0**-FRACTION_BITS)))
-    landmarks = faces["points"][:, 2:].astype(np.float32) * 2.0**-SUBPIXEL_BITS
-    return Faces(boxes_of(faces), scores.astype(np.float32), landmarks)

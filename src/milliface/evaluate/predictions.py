@@ -9,6 +9,7 @@ from milliface.arrays import Array, Pixels
 from milliface.detector import Detector
 from milliface.errors import DataError
 from milliface.evaluate.wider import Labels, Predictions
+from milliface.faces import Faces
 from milliface.files import written_whole
 from milliface.media.images import read_image
 from milliface.parallel import ordered_map
@@ -20,15 +21,16 @@ def with_long_side(photo: Pixels, side: int | None) -> Pixels:
     return scaled(photo, side / max(photo.shape[:2])) if side else photo
 
 
+def as_rows(faces: Faces) -> Array:
+    return np.column_stack([faces.boxes[:, :2], faces.boxes[:, 2:] - faces.boxes[:, :2], faces.scores]).astype(float)
+
+
 def predict(detector: Detector, photos: Mapping[str, Path], long_side: int | None) -> Predictions:
     single = detector.with_options(threads=1)
 
     def one(path: Path) -> Array:
         photo = read_image(path)
-        faces = single.find(with_long_side(photo, long_side), size=(len(photo), photo.shape[1]))
-        return np.column_stack([faces.boxes[:, :2], faces.boxes[:, 2:] - faces.boxes[:, :2], faces.scores]).astype(
-            float
-        )
+        return as_rows(single.find(with_long_side(photo, long_side), size=(len(photo), photo.shape[1])))
 
     results = progress(ordered_map(one, photos.values(), detector.threads), "photos", len(photos))
     return dict(zip(photos, results, strict=True))

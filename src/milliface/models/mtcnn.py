@@ -30,8 +30,11 @@ MOST_ENLARGEMENT = 1.5
 THRESHOLDS = (0.6, 0.7)
 """P-Net's and R-Net's. They follow a lower final threshold down, as far as 0.5, or it would find nothing more."""
 
-SUPPRESSIONS = {"scale": (128, "iou"), "pnet": (179, "iou"), "rnet": (179, "iou"), "onet": (179, "smaller")}
-"""Within each scale and after each network: the overlap in 256ths, and its measure."""
+SUPPRESSIONS = {"scale": (126, "iou"), "pnet": (179, "iou"), "rnet": (179, "iou"), "onet": (179, "smaller")}
+"""Within each scale and after each network: the overlap in 256ths, and its measure.
+
+The first is just under a half, since windows four pixels apart overlap by exactly that and rounding would decide.
+"""
 
 FEWEST_AT_ONCE, MOST_AT_ONCE = 8, 128
 """Crops that one thread cuts and judges together."""

@@ -44,7 +44,7 @@ _MOST_OCTAVES = 8
 class RetinaFace(SingleShot):
     name = "retinaface"
     marker = "body."
-    passes = Passes(sure_up_to=512, soft_from=1200, largest=768, smallest=48)
+    passes = Passes(sure_up_to=512, soft_from=0, largest=384, smallest=64)
     per_cell = 2
     head_ranges: ClassVar = {"scores": (-6, 10), "boxes": (-6.5, 6.5), "landmarks": (-11, 11)}
 

@@ -21,7 +21,7 @@ def numbers(words: list[str], low: float, high: float, counts: Iterable[int] = (
     return values
 
 
-def number(default: float, low: float, high: float) -> Any:
+def number(default: float | None, low: float, high: float) -> Any:
     return setting(default, f"a number from {low} to {high}", lambda words: numbers(words, low, high)[0])
 
 

@@ -62,7 +62,8 @@ def _width_and_height(words: list[str]) -> tuple[int, ...]:
 @dataclass(frozen=True)
 class Settings:
     nms: str = choice("iou", "giou")
-    overlap: float = number(Family.overlap / 256, 0.01, 1)
+    overlap: float | None = number(None, 0.01, 1)
+    """In place of the family's own."""
     input: tuple[int, int] | None = setting(None, "a size such as 640x480, from 32 to 8192 a side", _width_and_height)
     """A static input: each picture is scaled to fit this width and height, padded to them, and searched once."""
 
@@ -94,7 +95,7 @@ class SingleShot(Family):
             found.append(self._search_static(image, search, *settings.input))
         else:
             self._search(found, image, 0, search, search.threads)
-        return _suppressed(found, search)
+        return self._suppressed(found, search)
 
     def find_each(self, images: Sequence[Pixels], search: Search) -> list[Array]:
         if search.settings.input:
@@ -106,7 +107,12 @@ class SingleShot(Family):
             sides, coarser = self.passes.sides(level, seen), self.passes.coarser(seen)
             levels.append([self.decode(found, self._strides, level, seen, search.size, sides) for found in each])
             images = [_shrunk(image, *coarser) for image in images] if coarser else []
-        return [_suppressed(found, search) for found in zip(*levels, strict=True)]
+        return [self._suppressed(found, search) for found in zip(*levels, strict=True)]
+
+    def _suppressed(self, found: Sequence[Array], search: Search) -> Array:
+        settings: Settings = search.settings
+        overlap = round(256 * settings.overlap) if settings.overlap else self.overlap
+        return suppress(found, overlap, max(search.size), settings.nms)
 
     def _search(self, found: list[Array], image: Pixels, level: int, search: Search, threads: int) -> None:
         """Add this level's faces, and those of all coarser ones, which this thread does while others begin here."""
@@ -182,7 +188,3 @@ def cell_centre(column: Value, row: Value, stride: Value) -> list[Value]:
 
 def _shrunk(image: Pixels, rows: slice, size: tuple[int, int]) -> Pixels:
     return resize(image[rows], *size)
-
-
-def _suppressed(found: Sequence[Array], search: Search) -> Array:
-    return suppress(found, round(256 * search.settings.overlap), max(search.size), search.settings.nms)

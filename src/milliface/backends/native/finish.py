@@ -13,7 +13,7 @@ from milliface.codegen.instruction_sets import InstructionSet, half_lanes
 from milliface.graph import Add, Filter, Graph
 from milliface.graph.arithmetic import pixel_pitch
 
-SLIM_ORDER = np.r_[0:4, 8:12, 4:8, 12:16]
+SLIM_ORDER: Array = np.r_[0:4, 8:12, 4:8, 12:16]
 """Channels 0 to 7 come from one vector of sums. The order is its own inverse."""
 
 
