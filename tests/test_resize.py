@@ -40,3 +40,9 @@ def test_equals_the_specification(height_in, width_in, height, width, kind):
 def test_agrees_with_opencv(astronaut, size, method):
     expected = cv2.resize(astronaut, size[::-1], interpolation=method)
     assert np.abs(resize(astronaut, *size).astype(int) - expected).max() <= 1
+
+
+@pytest.mark.parametrize("step", [2, 4, 8])
+def test_dropping_pixels_keeps_every_nth(step):
+    image = noise(48, 80)
+    np.testing.assert_array_equal(resize(image, 48 // step, 80 // step, "drop"), image[::step, ::step])
