@@ -1,23 +1,26 @@
 """facenet-pytorch's MTCNN as a peer. Install it with `pip install --no-deps facenet-pytorch`.
 
-It pins old versions of PyTorch and torchvision, and detection takes only `batched_nms` from the latter. OpenCV's
-compiled suppression stands in for that.
+It pins old versions of PyTorch and torchvision, and detection takes only `batched_nms` from the latter. milliface's own
+suppression stands in for that. It compares only nearby boxes, so on a crowd this favours the peer.
 """
 
 import sys
 from types import ModuleType
 
-import cv2
 import numpy as np
 import torch
 
 from benchmarks.peers import Detect
+from milliface.boxes import FACE, SUBPIXEL_BITS, suppress
 
 
 def _batched_nms(boxes: torch.Tensor, scores: torch.Tensor, _: torch.Tensor, overlap: float) -> torch.Tensor:
     """For a batch of one picture."""
-    sized = torch.cat([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], 1).double().numpy()
-    return torch.as_tensor(np.array(cv2.dnn.NMSBoxes(sized, scores.numpy(), 0, overlap), np.int64))
+    order, faces = scores.argsort().numpy(), np.zeros(len(boxes), FACE)
+    faces["rank"] = np.arange(len(faces))
+    faces["points"][:, :2] = np.rint(boxes.numpy()[order].reshape(-1, 2, 2) * (1 << SUBPIXEL_BITS))
+    longest_side = int(faces["points"].max(initial=0)) >> SUBPIXEL_BITS
+    return torch.from_numpy(order[suppress([faces], round(256 * overlap), longest_side)["rank"]])
 
 
 def open_facenet(thresholds: tuple[float, float, float] = (0.6, 0.7, 0.7), factor: float = 0.709) -> Detect:
