@@ -75,6 +75,7 @@ class Run:
         network = self._network(model.graphs[key], batches)
         optimiser, losses = Optimiser(network, recipe), self._losses(network, key)
         state = network.state_dict() | {f"optimiser.{index}": value for index, value in enumerate(optimiser.state())}
+        start = [value.detach().clone() for value in network.parameters()]
         for name, value in saved.items():
             state[name].copy_(value)
         processes.follow(network.state_dict().values())
@@ -103,6 +104,8 @@ class Run:
                     self._measure(current())
                 self.folder.save(position, state)
                 last, totals = (position.step, self.seconds(), done), totals.zero_()
+        if recipe.blend < 1:
+            network.blend(start, recipe.blend)
         processes.follow(network.state_dict().values())
         if processes.leads:
             self._report(key, 1, (totals / (position.step - last[0])).tolist(), last)

@@ -32,7 +32,7 @@ class MilliObjective(Objective):
         truth = faces.gather(1, owners.clamp(min=0)[..., None].expand(-1, -1, faces.shape[2]))
         wanted, confidence = truth[..., BOX], truth[..., CONFIDENCE] * (owners >= 0)
         iou, size = overlap(boxes, wanted), area(wanted).clamp(min=16).sqrt()
-        quality = iou.detach() * confidence * (size / max(self.recipe.faint_below, 1)).clamp(max=1)
+        quality = iou.detach() * confidence * (size / max(self.recipe.faint_below, 1)).clamp(max=1).sqrt()
         emphasis = torch.where((owners >= 0) & (size < SMALL_FACE), self.recipe.small_faces, 1)
         weight = (quality + 0.1) * confidence * emphasis
 

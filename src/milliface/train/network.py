@@ -1,6 +1,6 @@
 """Any graph as a trainable PyTorch module, and back again."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -57,6 +57,12 @@ class Network(nn.Module):
         for name, layer in self.named.items():
             if name.startswith(prefixes):
                 layer.requires_grad_(False)
+
+    @torch.no_grad()
+    def blend(self, start: Iterable[Tensor], share: float) -> None:
+        """Keep only this share of each parameter's change. It loses less of what was learnt than of the noise."""
+        for value, first in zip(self.parameters(), start, strict=True):
+            value.lerp_(first, 1 - share)
 
     @torch.no_grad()
     def constrain(self) -> None:

@@ -46,6 +46,8 @@ def completed(recipe: Recipe, start: Model | None, device: torch.device) -> Reci
         raise UsageError(
             "stages gives the shape of a new milli network, so it does not go with --from or another --arch"
         )
+    if recipe.blend < 1 and not start:
+        raise UsageError("blend mixes the result with the model that it started from, so it needs --from")
     if recipe.size % 32:
         raise UsageError(f"size must be a multiple of 32, not {recipe.size}")
     if recipe.augmentation.scales[0] > recipe.augmentation.scales[1]:

@@ -58,6 +58,7 @@ class Recipe:
     landmarks: bool = True
     small_faces: float = _setting(1.0, low=0.1)
     faint_below: float = _setting(0.0)
+    blend: float = _setting(1.0, high=1)
     imitation: float = _setting(0.5, high=1)
     shares: Mapping[str, float] = field(default_factory=dict, metadata={"limits": (1e-6, math.inf)})
     augmentation: Augmentation = Augmentation()
