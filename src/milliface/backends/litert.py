@@ -24,6 +24,7 @@ with needs_extra("export", "the litert back end"):
     from milliface.backends.litert_writer import to_litert
 
 GPU = "gpu"
+_ACCELERATORS = compiled_model.HardwareAccelerator
 
 _NARRATION, _ANYTHING = rb"INFO: |WARNING: \[|[IW]\d{4} |Warning: |error: XDG_|$|\xe2\x94\x94 ", b""
 """LiteRT's C++ tells of each step on standard error, and its Python has no setting to stop that."""
@@ -91,13 +92,14 @@ class LiteRtBackend(PortableBackend):
         return network
 
     def _on_gpu(self, model: bytes) -> Network:
-        dtype = np.int8 if self.graph.is_integer else np.float32
+        dtype, float32 = np.int8 if self.graph.is_integer else np.float32, self.graph.precision != "float16"
+        if not (compiled := _wholly_on_gpu(model, float32)):
+            self._device.leaves_to_cpu(None)
         with hushed(_NARRATION):
-            compiled = _compiled_for_gpu(model, self.graph.precision != "float16", with_cpu=True)
+            compiled = compiled or _compiled(model, float32, _ACCELERATORS.GPU | _ACCELERATORS.CPU)
             source, outputs = compiled.create_input_buffers(0), compiled.create_output_buffers(0)
             shapes = [output.get_tensor_details()["shape"] for output in outputs]
             outputs[0].read(np.prod(shapes[0]), dtype)  # The first reading has more to tell.
-        self._device.leaves_to_cpu(() if compiled.is_fully_accelerated() else None)
 
         def network(image: Array) -> list[Array]:
             with _gpu_lock:
@@ -134,18 +136,22 @@ def _devices() -> list[str]:
 def has_gpu() -> bool:
     """The only way to ask is to compile something."""
     layer = Conv(name="layer", inputs=(IMAGE,), weight=np.ones((4, 1, 1, 3), np.float32), bias=np.ones(4, np.float32))
+    with hushed(_ANYTHING):
+        return _wholly_on_gpu(to_litert(lower(Graph((layer,), (layer.name,)), "float32"), (8, 8)), True) is not None
+
+
+def _wholly_on_gpu(model: bytes, float32: bool) -> Any:
+    """Or None. The CPU is not offered, since LiteRT might count what XNNPACK takes as accelerated."""
     try:
-        with hushed(_ANYTHING):
-            _compiled_for_gpu(to_litert(lower(Graph((layer,), (layer.name,)), "float32"), (8, 8)), True, False)
+        with hushed(_NARRATION):
+            compiled = _compiled(model, float32, _ACCELERATORS.GPU)
     except RuntimeError:
-        return False
-    return True
+        return None
+    return compiled if compiled.is_fully_accelerated() else None
 
 
-def _compiled_for_gpu(model: bytes, float32: bool, with_cpu: bool) -> Any:
-    accelerators = compiled_model.HardwareAccelerator
-    chosen = accelerators.GPU | accelerators.CPU if with_cpu else accelerators.GPU
-    options = compiled_model.Options(chosen, gpu_options=compiled_model.GpuOptions(enforce_f32=float32))
+def _compiled(model: bytes, float32: bool, accelerators: Any) -> Any:
+    options = compiled_model.Options(accelerators, gpu_options=compiled_model.GpuOptions(enforce_f32=float32))
     with _gpu_lock:
         return compiled_model.CompiledModel.from_buffer(model, environment=_environment(), options=options)
 
