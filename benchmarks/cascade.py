@@ -35,7 +35,7 @@ ROWS = {
     "hardware-last-nms": HARDWARE | {"nms": "onet"},
     "hardware-two-nms": HARDWARE | {"nms": "scale,onet"},
     "hardware-every-nms": HARDWARE | EVERY_NMS,
-    "proposed": {"factor": 0.5, "last": 0.5, "nms": "scale,onet"},
+    "hardware-last-nms-every-octave": HARDWARE | {"nms": "onet", "scales": [2**-n for n in range(1, 8)]},
 }
 """Each is the thesis's settings with these changes. `last` is O-Net's threshold."""
 
