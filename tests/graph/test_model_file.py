@@ -52,6 +52,13 @@ def test_format_1_still_opens():
     assert sums == json.loads(model.provenance["output sums"])
 
 
+def test_format_2_still_opens():
+    """It has each kind of packed tensor, and like the other is never to be written again."""
+    model = load_model(STORED.with_name("version2.safetensors"))
+    sums = [float(np.abs(node.weight).sum(dtype=float)) for node in model.graphs["network"].nodes]
+    assert sums == pytest.approx(json.loads(model.provenance["weight sums"]), rel=1e-12)
+
+
 @pytest.mark.parametrize(
     "spoil",
     [

@@ -1,19 +1,22 @@
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
+import torch
 
 from milliface import Detector
 from milliface.errors import UsageError
 from milliface.graph.model_file import load_model
 from milliface.models import model_path
 from milliface.train import Recipe, read_recipe, train
-from milliface.train.processes import use_threads
 from milliface.train.recipe import Augmentation, bundled_recipes
 from milliface.train.validation import average_precision
 from tests.pictures import iou
@@ -25,7 +28,7 @@ PLAIN = Augmentation(scales=(0.8, 1.2), colour=0, turn=0, blur=0, jpeg=0, noise=
 
 @pytest.fixture(autouse=True)
 def _one_thread():
-    use_threads(1)
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="module")
@@ -98,6 +101,32 @@ def test_a_resumed_run_ends_exactly_as_an_unbroken_one(recipe, start, last_words
     train(photos, tmp_path / "broken", recipe, start=start, say=said.append)
     assert any(line.startswith("going on from step") for line in said)
     assert (tmp_path / "whole").read_bytes() == (tmp_path / "broken").read_bytes()
+
+
+def test_a_checkpoint_in_format_1_still_resumes(photos, tmp_path):
+    """The file was written once, and must never be written again."""
+    (tmp_path / "m.run").mkdir()
+    shutil.copy(Path(__file__).parent / "checkpoint1.safetensors", tmp_path / "m.run/checkpoint.safetensors")
+    said, stored = [], safetensors.numpy.load_file(tmp_path / "m.run/checkpoint.safetensors")
+    model = train(photos, tmp_path / "m", QUICK, say=said.append)
+    assert "going on from step 5" in said
+    np.testing.assert_allclose(model.graphs["network"].nodes[1].weight, stored["layers.1.direction"], atol=0.01)
+
+
+def test_blending_keeps_a_share_of_the_change(photos, tmp_path):
+    for share in (1, 0.25):
+        train(photos, tmp_path / str(share), replace(QUICK, stages=(), blend=share), start="milli-float", say=quiet)
+    whole, part = (parameters(tmp_path / name) - parameters(model_path("milli-float")) for name in ("1", "0.25"))
+    assert np.linalg.norm(part - whole / 4) < 0.01 * np.linalg.norm(whole)
+
+
+@pytest.mark.parametrize("activation", ["relu", "leaky"])
+def test_the_thesis_s_variants(activation, photos, tmp_path):
+    recipe = Recipe(arch="mtcnn", batch=10, steps=2, activation=activation, landmarks=False, validation_photos=0)
+    said = []
+    first = train(photos, tmp_path / "m", recipe, say=said.append).graphs["onet"].nodes[0]
+    assert first.relu and first.slope is None if activation == "relu" else (first.slope == np.float32(0.1)).all()
+    assert any("average face" in line for line in said)
 
 
 def test_the_seed_matters_and_a_time_budget_ends_the_run(photos, tmp_path):

@@ -22,6 +22,7 @@ STAGES = ((32,), (64,) * 4, (96,) * 4, (128,) * 4)
 
 class Milli(SingleShot):
     name = "milli"
+    overlap = 128
     marker = "stem."
     passes = Passes(sure_up_to=288, soft_from=1200, largest=448, smallest=12)
     per_cell = 1

@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -30,6 +31,14 @@ VALIDATION_SHARE = 0.1
 
 SETTLING_PIXELS = 1 << 20
 """Of the first batch, from which a trained network's mean activations are measured."""
+
+
+class _Mark(NamedTuple):
+    """Where a stage was at its last report."""
+
+    step: int
+    seconds: float
+    done: float
 
 
 @dataclass
@@ -63,7 +72,7 @@ class Run:
         for key in list(self.objective.graphs)[position.stage :]:
             with self.objective.batches(key, model, self.material) as batches:
                 model = self._fit(model, key, batches, state)
-            position.stage, position.stage_began, state = position.stage + 1, self.seconds(), {}
+            position.stage, state = position.stage + 1, {}
             position.step, position.steps_before = 0, position.steps_before + position.step
             if leads:
                 self.folder.keep_stage(position.stage, model)
@@ -83,11 +92,11 @@ class Run:
         def current() -> Model:
             return replace(model, graphs={**model.graphs, key: _checked(network.to_graph())})
 
-        totals, done, began = torch.zeros(len(LOSSES), device=processes.device), 0.0, self.seconds()
-        began = position.stage_began = position.stage_began if position.step else began
-        last = position.step, began, done
+        position.stage_began = position.stage_began if position.step else self.seconds()
+        totals, done = torch.zeros(len(LOSSES), device=processes.device), 0.0
+        last = _Mark(position.step, self.seconds(), self._done(key))
         while done < 1:
-            batch, done = batches(position.step), self._done(key, began)
+            batch, done = batches(position.step), self._done(key)
             parts = losses(batch.images, batch.faces)
             parts.sum().backward()  # type: ignore[no-untyped-call]
             processes.average(optimiser.gradient)
@@ -96,19 +105,19 @@ class Run:
             totals += parts.detach().nan_to_num(0, 0, 0)
             position.step += 1
 
-            done, position.seconds = self._done(key, began), self.seconds()
-            due = int(done * REPORTS) > int(last[2] * REPORTS) or position.seconds > last[1] + LONGEST_SILENCE
+            done, position.seconds = self._done(key), self.seconds()
+            due = int(done * REPORTS) > int(last.done * REPORTS) or position.seconds > last.seconds + LONGEST_SILENCE
             if due and processes.leads and done < 1:
-                self._report(key, done, (totals / (position.step - last[0])).tolist(), last)
-                if int(done * VALIDATIONS) > int(last[2] * VALIDATIONS) and position.seconds > self._next_validation:
+                self._report(key, done, totals, last)
+                if int(done * VALIDATIONS) > int(last.done * VALIDATIONS) and position.seconds > self._next_validation:
                     self._measure(current())
                 self.folder.save(position, state)
-                last, totals = (position.step, self.seconds(), done), totals.zero_()
+                last, totals = _Mark(position.step, self.seconds(), done), totals.zero_()
         if recipe.blend < 1:
             network.blend(start, recipe.blend)
         processes.follow(network.state_dict().values())
         if processes.leads:
-            self._report(key, 1, (totals / (position.step - last[0])).tolist(), last)
+            self._report(key, 1, totals, last)
             self._measure(current())
         return current()
 
@@ -143,12 +152,13 @@ class Run:
 
         return compiled_on_gpu(losses, "reduce-overhead")
 
-    def _done(self, key: str, began: float) -> float:
+    def _done(self, key: str) -> float:
         """The share of this stage's budget that is spent: of its steps or its time, whichever is more."""
         recipe, shares = self.material.recipe, list(self.objective.graphs.values())
         limits = (recipe.steps, math.ceil(recipe.graph_epochs.get(key, recipe.epochs) * self._steps_an_epoch))
         done = self.position.step / min(filter(None, limits), default=math.inf)
         if recipe.minutes:
+            began = self.position.stage_began
             deadline = 60 * recipe.minutes * sum(shares[: self.position.stage + 1])
             done = max(done, self.material.processes.agreed((self.seconds() - began) / max(deadline - began, 1e-9)))
         return done
@@ -157,10 +167,11 @@ class Run:
         step = self.position.steps_before + self.position.step
         self.position.history.append({"step": step, "seconds": round(self.seconds(), 1), **values})
 
-    def _report(self, key: str, done: float, losses: Sequence[float], last: tuple[int, float, float]) -> None:
+    def _report(self, key: str, done: float, totals: Tensor, last: _Mark) -> None:
+        losses = (totals / (self.position.step - last.step)).tolist()
         self._record({name: round(loss, 5) for name, loss in zip(LOSSES, losses, strict=True)})
-        crops = (self.position.step - last[0]) * self.material.recipe.batch * self.material.processes.count
-        spent = max(self.seconds() - last[1], 1e-9)
+        crops = (self.position.step - last.step) * self.material.recipe.batch * self.material.processes.count
+        spent = max(self.seconds() - last.seconds, 1e-9)
         left = (1 - done) * (self.seconds() - self.position.stage_began) / done
         parts = ", ".join(f"{name} {loss:.3f}" for name, loss in zip(LOSSES, losses, strict=True))
         self.say(

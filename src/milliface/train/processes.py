@@ -1,6 +1,8 @@
 """The device to train on, and the other processes that `torchrun` may have started."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +11,8 @@ import torch
 from torch import Tensor, distributed
 
 from milliface.errors import UsageError
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 @dataclass(frozen=True)
@@ -37,9 +41,13 @@ class Processes:
         return shared.item()
 
 
-def use_threads(count: int) -> None:
-    torch.set_num_threads(count)
+def set_up_process(threads: int) -> None:
+    """The settings that suit a process that does nothing but train."""
+    torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # Gradients fade into denormals, on which a CPU is many times slower.
+    if platform.libc_ver()[0] == "glibc":  # It would hand each step's tensors back, to be faulted in again by the next.
+        for option, value in ((M_TRIM_THRESHOLD, 2**31 - 1), (M_MMAP_MAX, 0)):
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from milliface.arrays import Array
 from milliface.compress.quantize import quantize
 from milliface.datasets.teaching import Teacher
 from milliface.detector import Detector
-from milliface.errors import ImageError
+from milliface.errors import ImageError, UsageError
 from milliface.graph import Filter
 from milliface.graph.model_file import Model, save_model
 from milliface.models.checkpoints import import_model
@@ -88,7 +88,11 @@ def train(
         validate = partial(average_precision, samples=held_out, threads=torch.get_num_threads(), on_error=on_error)
         material = Material(samples, weights, recipe, processes, on_error)
         run = Run(objective, material, folder, position, not first, imitated, validate if held_out else None, tell)
-        model = run.train(model, state)
+        tell(f"plots and checkpoints go to {folder.path}; if the run stops, the same command resumes it")
+        try:
+            model = run.train(model, state)
+        except torch.OutOfMemoryError as error:
+            raise UsageError(f"{processes.device} is out of memory; lower --batch, or the recipe's memory") from error
 
         if first and all(graph.precision == "float16" for graph in first.graphs.values()):
             model = quantize(model, {}, "float16")
@@ -98,6 +102,7 @@ def train(
         if processes.leads:
             save_model(model, output)
             folder.finish(len(objective.graphs))
+        tell(f"wrote {output}" + ("" if model.is_integer else "; `milliface quantize` makes it fast"))
         return model
 
 
