@@ -116,6 +116,11 @@ class Detector:
     def threads(self) -> int:
         return self._threads
 
+    @property
+    def settings(self) -> dict[str, object]:
+        """Those of the family's that were given."""
+        return dict(self._options["settings"])
+
     def __call__(self, image: Picture, *, bgr: bool = False) -> Faces:
         """The faces in a path, encoded bytes, a PIL image or a uint8 array. `bgr` is for OpenCV's arrays."""
         if isinstance(image, np.ndarray):

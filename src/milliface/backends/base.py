@@ -64,6 +64,13 @@ class Backend(ABC):
         """`candidates` for a batch of images that each give one cell. A candidate's `row` is its image's number."""
         return self._listed(self.run_batch(images[..., ::-1] if bgr else images), floor)
 
+    def layer_seconds(self, image: Pixels, floor: int, runs: int) -> list[dict[str, float]]:
+        """For each run, the time that each layer took on one thread. Empty if the runtime does not tell.
+
+        Fused layers go by the name of one of them, and work that belongs to no layer by a name of the runtime's.
+        """
+        return []
+
     def _listed(self, outputs: list[Array], floor: int) -> Array:
         found = []
         for index, output in enumerate(outputs):

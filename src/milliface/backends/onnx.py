@@ -1,19 +1,25 @@
 """Running a graph on ONNX Runtime, with any of its execution providers."""
 
+import json
 import os
+import re
+from bisect import bisect
+from collections import defaultdict
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
-from milliface.arrays import Array
+from milliface.arrays import Array, Pixels
 from milliface.backends.devices import CPU, Device
 from milliface.backends.pool import Pool
 from milliface.backends.portable import HeadRanges
 from milliface.backends.portable.backend import PortableBackend
 from milliface.errors import needs_extra
-from milliface.graph import IMAGE, Graph
+from milliface.graph import IMAGE, Filter, Graph
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read when the library loads.
 
@@ -60,12 +66,37 @@ class OnnxBackend(PortableBackend):
             each = [session.run(None, {IMAGE: image[None]}) for image in images]
         return [np.concatenate(outputs) for outputs in zip(*each, strict=True)]
 
-    def _session(self, size: tuple[int, int] | None, threads: int) -> Any:
+    def layer_seconds(self, image: Pixels, floor: int, runs: int) -> list[dict[str, float]]:
+        """From ONNX Runtime's profiler, which on other providers times only the handing over of work."""
+        if self._name != CPU:
+            return []
+        with TemporaryDirectory() as folder:
+            session = self._session(None, 1, Path(folder, "profile"))
+            for _ in range(runs):
+                session.run(None, {IMAGE: self.graph.padded(image)[None]})
+            events = json.loads(Path(session.end_profiling()).read_bytes())
+        kernels = [event for event in events if event["name"].endswith("_kernel_time")]
+        # A fused kernel is named after one of its nodes, and `to_onnx` numbers those in the order of the layers.
+        places = [
+            place for place, node in enumerate(to_onnx(self.portable, pads=False).graph.node) if node.op_type == "Conv"
+        ]
+        layers = [node.name.partition(":")[2] for node in self.portable.graph.nodes if isinstance(node, Filter)]
+        each: list[dict[str, float]] = [defaultdict(float) for _ in range(runs)]
+        for number, kernel in enumerate(kernels):
+            name, place = kernel["args"]["op_name"], re.search(r"/(\d+)/", kernel["name"])
+            if "Conv" in name and place:
+                name = layers[bisect(places, int(place[1])) - 1]
+            each[number * runs // len(kernels)][name] += kernel["dur"] * 1e-6
+        return each
+
+    def _session(self, size: tuple[int, int] | None, threads: int, profile: Path | None = None) -> Any:
         model = to_onnx(self.portable, size, pads=False, pixels=self._pixels).SerializeToString()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.enable_mem_pattern = False  # It would keep a plan for every size that it has seen.
         options.log_severity_level = 3
+        if profile:
+            options.enable_profiling, options.profile_file_prefix = True, str(profile)
         if self._name == CPU:
             return onnxruntime.InferenceSession(model, options, providers=[self._provider])
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")

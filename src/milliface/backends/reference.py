@@ -5,6 +5,7 @@ Wherever an image or a tensor is taken, a stack of them will do too.
 
 from collections.abc import Iterator, Mapping
 from functools import reduce
+from time import perf_counter
 
 import numpy as np
 
@@ -24,6 +25,15 @@ class ReferenceBackend(Backend):
         self.graph.sizes(*image.shape[-3:-1])
         outputs = {name: value for name, value in trace(self.graph, image) if name in self.graph.outputs}
         return [outputs[name] for name in self.graph.outputs]
+
+    def layer_seconds(self, image: Pixels, floor: int, runs: int) -> list[dict[str, float]]:
+        each: list[dict[str, float]] = [{} for _ in range(runs)]
+        for seconds in each:
+            start = perf_counter()
+            for name, _value in trace(self.graph, image):
+                seconds[name] = perf_counter() - start
+                start = perf_counter()
+        return each
 
 
 def trace(graph: Graph, image: Pixels) -> Iterator[tuple[str, Array]]:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from time import perf_counter
 
 import numpy as np
 
@@ -73,6 +74,25 @@ class TorchBackend(Backend):
         numbers, found = self._survivors(images, floor, bgr, 1)
         found["row"] = numbers
         return found
+
+    def layer_seconds(self, image: Pixels, floor: int, runs: int) -> list[dict[str, float]]:
+        each: list[dict[str, float]] = []
+        finish = torch.get_device_module(self._device).synchronize
+
+        def timed(node: Node, inputs: list[Tensor]) -> Tensor:
+            finish()
+            start = perf_counter()
+            result = self._evaluate(node, inputs)
+            finish()
+            each[-1][node.name] = perf_counter() - start
+            return result
+
+        with self._turn(1), torch.inference_mode():
+            pixels = self._uploaded(self.graph.padded(image)[None]) - self._mean
+            for _ in range(runs):
+                each.append({})
+                run_graph(self._float_graph, pixels, timed)
+        return each
 
     def _survivors(self, images: Sequence[Pixels] | Array, floor: int, bgr: bool, threads: int) -> tuple[Array, Array]:
         """The candidates of all the images in turn, and the image that each is from. Nothing else leaves the device."""

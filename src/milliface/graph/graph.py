@@ -108,12 +108,14 @@ class Graph:
         return sizes
 
     def multiply_adds(self, height: int, width: int) -> int:
+        return sum(self.layer_multiply_adds(height, width).values())
+
+    def layer_multiply_adds(self, height: int, width: int) -> dict[str, int]:
         sizes = self.sizes(height, width)
-        return sum(
-            node.weight.size * sizes[node.name][0] * sizes[node.name][1]
+        return {
+            node.name: node.weight.size * sizes[node.name][0] * sizes[node.name][1] if isinstance(node, Filter) else 0
             for node in self.nodes
-            if isinstance(node, Filter)
-        )
+        }
 
     def padded(self, image: Pixels) -> Pixels:
         """`image` may also be a stack of them."""

@@ -11,6 +11,7 @@ from milliface.backends.base import CANDIDATE, Backend
 from milliface.backends.native.program import Plan, Program
 from milliface.backends.native.records import JOB
 from milliface.backends.native.scheduler import emit_program
+from milliface.backends.native.stepping import time_steps
 from milliface.backends.native.team import Team
 from milliface.codegen.instruction_sets import InstructionSet, host
 from milliface.codegen.library import Library
@@ -112,6 +113,13 @@ class NativeBackend(Backend):
             if found <= len(workspace.candidates):
                 return self._collect(workspace, found)
             workspace.make_room(found)
+
+    def layer_seconds(self, image: Pixels, floor: int, runs: int) -> list[dict[str, float]]:
+        image, _ = _checked(image, 1)
+        plan, workspace = self._plan(*image.shape[:2], 1, whole_outputs=False), Workspace(self.program)
+        workspace.prepare(plan, image, floor=floor)
+        self._run(workspace.address, 0, 1)
+        return time_steps(self.program, plan, workspace.address, runs)
 
     def _collect(self, workspace: Workspace, found: int) -> Array:
         candidates = np.frombuffer(workspace.candidates[:found].tobytes(), CANDIDATE)  # Faster than `copy`.
