@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -31,12 +32,13 @@ class DataSet:
             yield f"{cause}: {len(things):,} ({things[0]}{', ...' if len(things) > 1 else ''})"
 
 
-def read_data(data: Path, classes: Collection[str] = (), *, unlabelled: bool = False) -> DataSet:
+def read_data(data: Path, classes: Collection[str] = (), *, unlabelled: bool = False, whole: bool = False) -> DataSet:
     """Every label file under a folder, or one label file.
 
     Args:
         classes: Those that are faces. By default, the only class, or else those named like faces or masks.
         unlabelled: Keep the photos that no label file mentions, rather than count them as left out.
+        whole: To evaluate on: ignore the data's splits, and give every labelled photo as `training`.
     """
     if not data.exists():
         raise DataError(f"{data}: no such file or folder")
@@ -47,7 +49,7 @@ def read_data(data: Path, classes: Collection[str] = (), *, unlabelled: bool = F
     entries = list(read_entries(data, root, index, lambda path: others.append(str(path))))
     if not entries and not (unlabelled and photos):
         seen = f"; {others[0]} is none of these" if others else ""
-        way_out = ". To label these photos with a model, add --teacher milli" if photos else ""
+        way_out = ". To label these photos with a model, add --teacher milli" if photos and not whole else ""
         raise DataError(f"{data}: no labels there; expected {FORMATS}{seen}{way_out}")
     wanted, per_file = _face_classes(entries, classes, data), Counter(entry.source for entry in entries)
     for entry in entries:
@@ -65,7 +67,8 @@ def read_data(data: Path, classes: Collection[str] = (), *, unlabelled: bool = F
             left_out["photos labelled twice; the first labels are used"].append(str(path))
         else:
             labelled.add(path)
-            splits[split_of(entry.source, data, per_file[entry.source] > 1)] += _sample(path, entry, wanted, left_out)
+            split = "training" if whole else split_of(entry.source, data, per_file[entry.source] > 1)
+            splits[split] += _sample(path, entry, wanted, left_out)
     if splits["training"]:
         result.training, result.validation = splits["training"], splits["validation"]
         left_out["photos left out, as they are for testing"] += [str(sample.path) for sample in splits["test"]]
@@ -108,7 +111,8 @@ def _sample(path: Path, entry: Entry | None, wanted: set[str], left_out: dict[st
     if entry is None:
         yield Sample(path, size, None)
         return
-    rows = [face for face, kind in zip(entry.faces, entry.classes, strict=True) if kind is None or kind in wanted]
+    is_face = [kind is None or kind in wanted for kind in entry.classes]
+    rows, classes = list(compress(entry.faces, is_face)), compress(entry.classes, is_face)
     try:
         faces = as_displayed(np.reshape(rows, (-1, COLUMNS)), entry.size, size, orientation)
     except ValueError:
@@ -117,7 +121,7 @@ def _sample(path: Path, entry: Entry | None, wanted: set[str], left_out: dict[st
     usable = is_usable(faces, size)
     left_out["degenerate boxes, with no area inside their photo"] += [str(path)] * int((~usable).sum())
     if usable.any() or not rows:  # With every box broken, the photo would pass for one that has no faces.
-        yield Sample(path, size, faces[usable])
+        yield Sample(path, size, faces[usable], tuple(compress(classes, usable)))
 
 
 def _put_left_first(samples: Sequence[Sample]) -> None:

@@ -50,6 +50,8 @@ class Sample:
     """Width and height."""
     faces: Array | None
     """(n, 15) float32, or None if nobody has labelled the photo."""
+    classes: tuple[str | None, ...] = ()
+    """Each face's class, if it came from a label file."""
 
     @property
     def labels(self) -> Array:
