@@ -10,9 +10,8 @@ from benchmarks.peers import PEERS
 from benchmarks.timing import print_table
 from milliface import Detector
 from milliface.arrays import Array
-from milliface.cli.evaluate import THRESHOLD
 from milliface.evaluate.predictions import predict, with_long_side, write_predictions
-from milliface.evaluate.wider import Predictions, precision_recall, read_labels
+from milliface.evaluate.wider import THRESHOLD, Predictions, precision_recall, read_labels
 from milliface.media.images import read_image
 from milliface.media.sources import photos_in
 from milliface.models import BUNDLED

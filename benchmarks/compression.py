@@ -6,9 +6,8 @@ from pathlib import Path
 
 from benchmarks.timing import print_table, race
 from milliface import Detector
-from milliface.cli.evaluate import THRESHOLD
 from milliface.evaluate.predictions import predict
-from milliface.evaluate.wider import precision_recall, read_labels
+from milliface.evaluate.wider import THRESHOLD, precision_recall, read_labels
 from milliface.media.images import read_image
 from milliface.media.sources import photos_in
 from milliface.models import model_path

@@ -24,6 +24,10 @@ class DataError(MillifaceError, ValueError):
     """A data set, or a file of labels or predictions, cannot be used."""
 
 
+class MeasurementError(MillifaceError):
+    """This machine cannot give a figure that could be trusted."""
+
+
 class MissingExtraError(MillifaceError, ImportError):
     """An optional dependency is not installed."""
 

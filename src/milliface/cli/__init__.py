@@ -17,6 +17,9 @@ COMMANDS = {
     "anonymize": ("anonymize", "write copies with every head hidden"),
     "crop": ("crop", "cut out each face"),
     "info": ("info", "describe a model, and how this machine runs it"),
+    "bench": ("bench", "measure time, memory and operations, by size and by threads"),
+    "energy": ("energy", "measure watts and millijoules, from a sensor or a meter's log"),
+    "report": ("report", "measure all that models cost and find, as one HTML page"),
     "import": ("import_", "make a model file from a training checkpoint"),
     "train": ("train", "train a model, or fine-tune one, on your photos"),
     "label": ("label", "label photos with a model, to train on"),
@@ -24,7 +27,7 @@ COMMANDS = {
     "cluster": ("cluster", "make each layer's weights share a few values"),
     "quantize": ("quantize", "make an int8 model from a float one"),
     "export": ("export", "write a model as ONNX, LiteRT or a C library"),
-    "evaluate": ("evaluate", "measure accuracy on a benchmark"),
+    "evaluate": ("evaluate", "measure accuracy: on WIDER FACE, on hidden faces, or by the face's size"),
 }
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from milliface.backends import BACKENDS
@@ -50,10 +51,12 @@ def add_detector_arguments(parser: argparse.ArgumentParser, threshold: float | N
 
 
 def make_detector(options: argparse.Namespace) -> Detector:
+    return detector_maker(options, options.model or "milli")()
+
+
+def detector_maker(options: argparse.Namespace, model: str) -> "partial[Detector]":
     names = ("threshold", "min_face", "threads", "backend", "device", "turned")
-    return Detector(
-        options.model or "milli", settings=dict(options.set), **{name: getattr(options, name) for name in names}
-    )
+    return partial(Detector, model, settings=dict(options.set), **{name: getattr(options, name) for name in names})
 
 
 def check_output(output: Path, inputs: Iterable[Path]) -> None:

@@ -21,16 +21,21 @@ def with_long_side(photo: Pixels, side: int | None) -> Pixels:
     return scaled(photo, side / max(photo.shape[:2])) if side else photo
 
 
+def with_short_side(photo: Pixels, side: int | None) -> Pixels:
+    return scaled(photo, side / min(photo.shape[:2])) if side else photo
+
+
 def as_rows(faces: Faces) -> Array:
     return np.column_stack([faces.boxes[:, :2], faces.boxes[:, 2:] - faces.boxes[:, :2], faces.scores]).astype(float)
 
 
-def predict(detector: Detector, photos: Mapping[str, Path], long_side: int | None) -> Predictions:
-    single = detector.with_options(threads=1)
+def predict(detector: Detector, photos: Mapping[str, Path], side: int | None, *, short: bool = False) -> Predictions:
+    """Each photo's long side, or its short one, is first resized to `side`."""
+    single, resized = detector.with_options(threads=1), with_short_side if short else with_long_side
 
     def one(path: Path) -> Array:
         photo = read_image(path)
-        return as_rows(single.find(with_long_side(photo, long_side), size=(len(photo), photo.shape[1])))
+        return as_rows(single.find(resized(photo, side), size=(len(photo), photo.shape[1])))
 
     results = progress(ordered_map(one, photos.values(), detector.threads), "photos", len(photos))
     return dict(zip(photos, results, strict=True))

@@ -13,6 +13,9 @@ SUBSETS = ("easy", "medium", "hard")
 THRESHOLDS = 1000
 LEAST_IOU = 0.5
 
+THRESHOLD = 0.02
+"""A detector's. Low, so that the curves reach its whole recall."""
+
 Predictions = Mapping[str, Array]
 """For each photo's name, without folder or extension: (n, 5) of x, y, width, height, score."""
 
@@ -37,7 +40,7 @@ class Curve:
         return float(np.diff(self.recall, prepend=0) @ best_from_here)
 
 
-def read_labels(folder: Path) -> dict[str, Labels]:
+def read_labels(folder: Path, every: int = 1) -> dict[str, Labels]:
     """From the four .mat files of the benchmark's evaluation tools, anywhere under `folder`."""
     with needs_extra("evaluate", "reading WIDER's labels"):
         from scipy.io import loadmat
@@ -54,7 +57,7 @@ def read_labels(folder: Path) -> dict[str, Labels]:
                 labels[str(name[0])] = Labels(str(event[0]), boxes.astype(float), counted)
     except Exception as error:  # SciPy raises errors of many types on damaged files.
         raise DataError(f"{found.parent}: cannot read WIDER's four .mat files ({error})") from error
-    return labels
+    return dict(list(labels.items())[::every])
 
 
 def precision_recall(predictions: Predictions, labels: Mapping[str, Labels]) -> dict[str, Curve]:
@@ -70,7 +73,7 @@ def precision_recall(predictions: Predictions, labels: Mapping[str, Labels]) -> 
             continue
         rows = rows[np.argsort(-rows[:, 4], kind="stable")]
         level = np.searchsorted(thresholds, (rows[:, 4] - lowest) / span, side="right") - 1
-        face = _matches(rows[:, :4], truth.boxes)
+        face = matches(rows[:, :4], truth.boxes)
         is_first = np.zeros(len(rows), bool)
         is_first[np.unique(face, return_index=True)[1]] = True
         for subset, counted in enumerate(truth.counted):
@@ -85,8 +88,13 @@ def precision_recall(predictions: Predictions, labels: Mapping[str, Labels]) -> 
     }
 
 
-def _matches(boxes: Array, truth: Array) -> Array:
-    """The face that each box overlaps most, or -1. The protocol counts both edges, so sides are one longer."""
+def matches(boxes: Array, truth: Array, least_iou: float = LEAST_IOU) -> Array:
+    """The face that each box overlaps most, or -1. The protocol counts both edges, so sides are one longer.
+
+    Both are (n, 4): x, y, width, height.
+    """
+    if not len(truth):
+        return np.full(len(boxes), -1)
     a, b = boxes[:, None], truth[None]
     width, height = (
         (np.minimum(a[..., i] + a[..., i + 2], b[..., i] + b[..., i + 2]) - np.maximum(a[..., i], b[..., i]) + 1).clip(
@@ -96,4 +104,4 @@ def _matches(boxes: Array, truth: Array) -> Array:
     )
     areas = (a[..., 2] + 1) * (a[..., 3] + 1) + (b[..., 2] + 1) * (b[..., 3] + 1)
     iou = width * height / (areas - width * height)
-    return np.where(iou.max(1) >= LEAST_IOU, iou.argmax(1), -1)
+    return np.where(iou.max(1) >= least_iou, iou.argmax(1), -1)

@@ -1,0 +1,1 @@
+"""Measuring the time, memory and operations that a detection takes."""

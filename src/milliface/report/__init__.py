@@ -1,0 +1,1 @@
+"""Measurements as tables, as plots and as one HTML page."""
