@@ -23,15 +23,30 @@ cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
 
 STRIDES = (8, 16, 32)
 
+Sides = tuple[tuple[int, ...], ...]
+"""Those of the anchors in a cell, at strides 8, 16 and so on."""
+RETINAFACE_SIDES = ((16, 32), (64, 128), (256, 512))
+ULTRA_LIGHT_SIDES = ((10, 16, 24), (32, 48), (64, 96), (128, 192, 256))
+
 Network = Callable[[Array], list[Array]]
 Detect = Callable[[Array], Array]
 """From a frame to (n, 15): x, y, width, height, five landmarks, score."""
+
+
+def _cut_off_decoding(model: onnx.ModelProto) -> None:
+    """Ultra-Light's files decode for 320x240 only. They also list their weights as inputs, which hinders folding."""
+    graph = model.graph
+    first = next(index for index, node in enumerate(graph.node) if node.op_type == "Slice")
+    graph.output[1].name, model.ir_version = graph.node[first].input[0], max(model.ir_version, 4)
+    del graph.node[first:], graph.input[1:]
 
 
 def _any_size(path: Path) -> bytes:
     model = onnx.load(path)
     for dimension, name in zip(model.graph.input[0].type.tensor_type.shape.dim[2:], "hw", strict=True):
         dimension.dim_param = name
+    if any(node.op_type == "Exp" for node in model.graph.node):
+        _cut_off_decoding(model)
     for output in model.graph.output:
         output.type.tensor_type.ClearField("shape")
     del model.graph.value_info[:]
@@ -55,7 +70,7 @@ def on_openvino(path: Path, threads: int) -> Network:
 
     @lru_cache(maxsize=1)
     def request(shape: tuple[int, ...]) -> openvino.InferRequest:
-        model = core.read_model(path)
+        model = core.read_model(_any_size(path))
         model.reshape(list(shape))  # A fixed shape is OpenVINO's fast path.
         settings = {
             "INFERENCE_NUM_THREADS": threads,
@@ -101,18 +116,29 @@ def decode_scrfd(outputs: list[Array], height: int, width: int, threshold: float
 
 
 @lru_cache(maxsize=1)
-def anchors(height: int, width: int) -> Array:
+def anchors(height: int, width: int, sides: Sides = RETINAFACE_SIDES) -> Array:
+    """x, y and side. The cells of each level divide the picture evenly."""
     levels = []
-    for stride, sizes in zip(STRIDES, ((16, 32), (64, 128), (256, 512)), strict=True):
-        index = np.arange(2 * (height // stride) * (width // stride))
-        levels.append(np.column_stack([_corners(index // 2, width, stride) + stride / 2, np.take(sizes, index % 2)]))
+    for level, sizes in enumerate(sides):
+        rows, columns = (-(-side // (8 << level)) for side in (height, width))
+        y, x, size = np.indices((rows, columns, len(sizes))).reshape(3, -1)
+        levels.append(np.column_stack([(x + 0.5) * width / columns, (y + 0.5) * height / rows, np.take(sizes, size)]))
     return np.concatenate(levels)
 
 
-def decode_retinaface(outputs: list[Array], height: int, width: int, threshold: float) -> Array:
+def decode_ultra_light(outputs: list[Array], height: int, width: int, threshold: float) -> Array:
+    """It has no landmarks, so each is its anchor's centre."""
+    scores, boxes = outputs
+    none = np.broadcast_to(np.float32(0), (*boxes.shape[:2], 10))
+    return decode_retinaface([boxes, scores, none], height, width, threshold, ULTRA_LIGHT_SIDES)
+
+
+def decode_retinaface(
+    outputs: list[Array], height: int, width: int, threshold: float, sides: Sides = RETINAFACE_SIDES
+) -> Array:
     boxes, scores, points = (output[0] for output in outputs)
     index = np.flatnonzero(scores[:, 1] >= threshold)
-    centres, side = np.hsplit(anchors(height, width)[index], [2])
+    centres, side = np.hsplit(anchors(height, width, sides)[index], [2])
     sizes = np.exp(0.2 * boxes[index, 2:]) * side
     origins, landmarks = (
         centres + 0.1 * boxes[index, :2] * side - sizes / 2,
@@ -154,6 +180,11 @@ class Peer:
 
         return detect
 
+    def for_rgb(self, folder: Path, threshold: float) -> Detect:
+        """On ONNX Runtime, for measuring accuracy."""
+        detect = self.open(folder, "ONNX Runtime", threshold)
+        return (lambda rgb: detect(np.ascontiguousarray(rgb[..., ::-1]))) if self.bgr else detect
+
     def _on_opencv(self, folder: Path, threshold: float) -> Detect:
         detector = cv2.FaceDetectorYN.create(str(folder / self.file), "", (320, 320), threshold, self.overlap)
 
@@ -171,6 +202,8 @@ PEERS = {
     "YuNet-s": Peer("yunet_s_dynamic.onnx", decode_yunet),
     "SCRFD-0.5GF": Peer("scrfd_500m_kps.onnx", decode_scrfd, bgr=False, mean=(127.5,) * 3, scale=1 / 128),
     "RetinaFace-0.25": Peer("retinaface_mnet025.onnx", decode_retinaface, mean=(104, 117, 123), overlap=0.4),
+    "RFB": Peer("version-RFB-320.onnx", decode_ultra_light, False, (127,) * 3, 1 / 128, overlap=0.3),
+    "slim": Peer("version-slim-320.onnx", decode_ultra_light, False, (127,) * 3, 1 / 128, overlap=0.3),
 }
 
 
