@@ -14,7 +14,7 @@ from milliface.parallel import available_cpus
 from milliface.train import Recipe, train
 from milliface.train.objective import Material
 from milliface.train.preparation import OBJECTIVES, completed
-from milliface.train.processes import joined, set_up_process
+from milliface.train.processes import dedicated, joined
 
 
 def whole_steps(data: Path, recipe: Recipe, start: str | None, device: str | None) -> float:
@@ -43,7 +43,6 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--device")
     options = parser.parse_args()
-    set_up_process(available_cpus())
     with joined(options.device) as processes:
         recipe = completed(Recipe(steps=options.steps, validation_photos=0), None, processes.device)
     samples = read_data(options.data).training
@@ -59,4 +58,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with dedicated(available_cpus()):
+        main()

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageCms
 
 from milliface import Faces, anonymize
-from milliface.edit.hiding import CELLS, METHODS, with_covers
+from milliface.edit.hiding import CELLS, METHODS, with_covers, without_bodies
 from milliface.media.images import read_image, register_heif
 from tests.clips import panning, read_clip, write_clip
 from tests.pictures import FACE, noise
@@ -20,6 +20,12 @@ def test_the_whole_head_is_covered_whichever_way_up(astronaut, turns):
     hidden = np.rot90(anonymize(np.rot90(astronaut, turns)), -turns)
     assert np.ptp(hidden[HEAD]) == 0
     np.testing.assert_array_equal(hidden[:120, :100], astronaut[:120, :100])
+
+
+def test_only_a_doubtful_box_over_a_much_smaller_sure_face_is_a_body():
+    boxes = [[40, 0, 60, 20], [0, 5, 100, 120], [0, 5, 100, 120], [0, 15, 100, 120], [35, 0, 70, 35]]
+    faces = Faces(np.array(boxes, "f4"), np.array([0.9, 0.4, 0.3, 0.3, 0.3], "f4"), np.zeros((5, 5, 2), "f4"))
+    assert without_bodies(faces) == faces[[0, 1, 3, 4]] and without_bodies(faces[1:]) == faces[1:]
 
 
 def test_a_close_up_is_covered(astronaut):

@@ -9,7 +9,7 @@ from pathlib import Path
 from milliface.batch.items import Destination, Item
 from milliface.detector import Detector
 from milliface.edit.cropping import align, crop
-from milliface.edit.hiding import HOLD, heads, hide, with_covers
+from milliface.edit.hiding import HOLD, heads, hide, with_covers, without_bodies
 from milliface.edit.tracking import track
 from milliface.errors import ImageError
 from milliface.faces import Faces
@@ -135,13 +135,14 @@ class Anonymize(Job):
     turned_in_video: bool
 
     def photo(self, item: Item, photo: Photo, faces: Faces) -> Iterator[Outcome]:
-        hide(photo, heads(faces), self.method)
+        hide(photo, heads(without_bodies(faces)), self.method)
         yield self.save_copy(item, photo)
 
     def clip(self, item: Item, clip: Clip) -> Iterator[Outcome]:
         path, detector = self.copy_path(item, clip), self.detector.with_options(turned=self.turned_in_video)
+        tracked = ((frame, without_bodies(faces)) for frame, faces in self.tracked(clip, detector))
         with clip.writer(path) as write:
-            for frame, covers in with_covers(self.tracked(clip, detector), HOLD + self.every - 1):
+            for frame, covers in with_covers(tracked, HOLD + self.every - 1):
                 hide(frame, covers, self.method)
                 write(frame)
         yield path

@@ -60,7 +60,7 @@ def run_training(
 ) -> None:
     """Options outrank the recipe, which takes the place of the command's `defaults`."""
     from milliface.train import Recipe, read_recipe, train
-    from milliface.train.processes import set_up_process
+    from milliface.train.processes import dedicated
     from milliface.train.recipe import changed
 
     recipe = read_recipe(options.recipe) if options.recipe else changed(Recipe(), defaults)
@@ -68,6 +68,6 @@ def run_training(
     if options.epochs or options.steps or options.minutes:
         recipe = changed(recipe, {"epochs": 0, "graph_epochs": {}, "steps": 0, "minutes": 0})
     recipe = changed(recipe, {name: value for name, value in given.items() if value is not None})
-    set_up_process(options.threads or max(available_cpus() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1))
     how = {"classes": options.classes, "device": options.device, "say": complain}
-    train(data, options.output, recipe, start=start, teachers=teachers, **how)
+    with dedicated(options.threads or max(available_cpus() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)):
+        train(data, options.output, recipe, start=start, teachers=teachers, **how)

@@ -19,6 +19,9 @@ METHODS = ("fill", "mosaic", "blur")
 THRESHOLD = 0.25
 """Lower than for detection: a missed face does harm, and a false alarm only spoils a patch."""
 
+DOUBTFUL, SURE = 0.35, 0.6
+BODY_AREA = 6
+
 HEAD = 0.85
 """From the middle of a head to the edge of its cover, in lengths of the face's longer side."""
 
@@ -36,13 +39,24 @@ DRIFT = 0.04
 def anonymize(picture: Picture, faces: Faces | None = None, *, method: str = "fill") -> Pixels:
     """A copy, as RGB, with every head hidden. Without `faces`, it searches as `milliface anonymize` does."""
     frame = Frame(as_rgb(picture))
-    hide(frame, heads(_detector()(frame.pixels) if faces is None else faces), method)
+    hide(frame, heads(without_bodies(_detector()(frame.pixels)) if faces is None else faces), method)
     return frame.pixels
 
 
 @cache
 def _detector() -> Detector:
     return Detector(threshold=THRESHOLD, turned=True)
+
+
+def without_bodies(faces: Faces) -> Faces:
+    """A doubtful box that lies over a sure face, and is several times its size, is that person's body.
+
+    Its cover would be no patch, but most of a portrait.
+    """
+    sure, boxes = faces.boxes[faces.scores >= SURE], faces.boxes[:, None]
+    shared = (np.minimum(boxes[..., 2:], sure[:, 2:]) - np.maximum(boxes[..., :2], sure[:, :2])).clip(0).prod(-1)
+    own, theirs = ((each[..., 2:] - each[..., :2]).prod(-1) for each in (boxes, sure))
+    return faces[(faces.scores >= DOUBTFUL) | ~((2 * shared > theirs) & (own > BODY_AREA * theirs)).any(1)]
 
 
 def heads(faces: Faces) -> Array:

@@ -41,13 +41,20 @@ class Processes:
         return shared.item()
 
 
-def set_up_process(threads: int) -> None:
-    """The settings that suit a process that does nothing but train."""
+@contextmanager
+def dedicated(threads: int) -> Iterator[None]:
+    """The settings that suit a process that is doing nothing but train."""
+    before = torch.get_num_threads()
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # Gradients fade into denormals, on which a CPU is many times slower.
     if platform.libc_ver()[0] == "glibc":  # It would hand each step's tensors back, to be faulted in again by the next.
         for option, value in ((M_TRIM_THRESHOLD, 2**31 - 1), (M_MMAP_MAX, 0)):
             ctypes.CDLL(None).mallopt(option, value)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(before)
 
 
 @contextmanager
