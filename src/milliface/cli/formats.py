@@ -37,10 +37,14 @@ def write_table(results: Iterable[Result], file: TextIO) -> None:
         print("\n".join(lines) or f"{'no faces':33}  {where}", file=file, flush=True)
 
 
+def as_record(result: Result) -> dict[str, Any]:
+    picture = {"source": result.source, "width": result.width, "height": result.height}
+    return picture | _moment(result) | {"faces": _faces(result)}
+
+
 def write_jsonl(results: Iterable[Result], file: TextIO) -> None:
     for result in results:
-        picture = {"source": result.source, "width": result.width, "height": result.height}
-        print(json.dumps(picture | _moment(result) | {"faces": _faces(result)}), file=file, flush=True)
+        print(json.dumps(as_record(result)), file=file, flush=True)
 
 
 def write_csv(results: Iterable[Result], file: TextIO) -> None:

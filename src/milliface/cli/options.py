@@ -25,17 +25,10 @@ def _setting(text: str) -> tuple[str, str]:
     return name, value
 
 
-def add_detector_arguments(parser: argparse.ArgumentParser, threshold: float | None = None, turned: str = "no") -> None:
-    group = parser.add_argument_group("detector")
+def add_model_arguments(group: argparse._ActionsContainer, threshold: float | None = None) -> None:
     group.add_argument("--model", help=f"{MODEL_HELP} (default: milli)")
     group.add_argument(
         "--threshold", type=float, default=threshold, help=f"the least score (default: {threshold or '0.5, MTCNN 0.7'})"
-    )
-    group.add_argument("--min-face", type=float, metavar="PIXELS", help="the smallest face wanted; larger is faster")
-    group.add_argument(
-        "--turned",
-        action=argparse.BooleanOptionalAction,
-        help=f"also look sideways and upside down (default: {turned})",
     )
     group.add_argument(
         "--set",
@@ -44,6 +37,17 @@ def add_detector_arguments(parser: argparse.ArgumentParser, threshold: float | N
         default=[],
         metavar="NAME=VALUE",
         help="a setting of the model's family",
+    )
+
+
+def add_detector_arguments(parser: argparse.ArgumentParser, threshold: float | None = None, turned: str = "no") -> None:
+    group = parser.add_argument_group("detector")
+    add_model_arguments(group, threshold)
+    group.add_argument("--min-face", type=float, metavar="PIXELS", help="the smallest face wanted; larger is faster")
+    group.add_argument(
+        "--turned",
+        action=argparse.BooleanOptionalAction,
+        help=f"also look sideways and upside down (default: {turned})",
     )
     group.add_argument("--threads", type=positive, help="cores to use (default: all)")
     group.add_argument("--backend", choices=BACKENDS, default="auto", help="default: native for int8, else onnx")

@@ -91,7 +91,7 @@ def emit_cascade(module: Any, resize: Code) -> None:
         emit(Code(module, name, _ARGUMENTS[name], exported=True))
 
 
-def _moved(box: list[Value], offsets: list[Value]) -> list[Value]:
+def moved_by(box: list[Value], offsets: list[Value]) -> list[Value]:
     """Two corners, moved by shares of the box's sides, then any landmarks, at such shares from its first corner."""
     sides = [box[2] - box[0], box[3] - box[1]]
     return [
@@ -111,7 +111,7 @@ def _emit_windows(code: Code) -> None:
         logit, *offsets = prediction(cell)
         edges = [cell[name] * WINDOW_STRIDE + reach for reach in (0, SIDES["pnet"]) for name in ("column", "row")]
         window = scaled_points([edge << FRACTION_BITS for edge in edges], scale_y, scale_x)
-        store_points(proposal, window + _moved(window, offsets[:4]))
+        store_points(proposal, window + moved_by(window, offsets[:4]))
         proposal["rank"] = logit << LOGIT_SHIFT | level << 36 | cell["row"] << 18 | cell["column"]
     code.finish(count)
 
@@ -122,7 +122,7 @@ def _emit_refine(code: Code) -> None:
         candidate, result = candidates.record(CANDIDATE, index), passed.record(FACE, index)
         (logit, *offsets), proposal = prediction(candidate), proposals.record(FACE, candidate["row"])
         window = corners(proposal.address)
-        store_points(result, window + _moved(window, offsets[:4]))
+        store_points(result, window + moved_by(window, offsets[:4]))
         result["rank"] = _ranked(logit, proposal)
     code.finish(count)
 
@@ -175,6 +175,6 @@ def _emit_faces(code: Code) -> None:
         (logit, *offsets), proposal = prediction(candidate), proposals.record(FACE, candidate["row"])
         window = [edge << FRACTION_BITS - SUBPIXEL_BITS for edge in corners(proposal.address)]
         face["rank"] = _ranked(logit, proposal)
-        with code.when(store_clipped(face, scaled_points(_moved(window, offsets), scale_y, scale_x), height, width)):
+        with code.when(store_clipped(face, scaled_points(moved_by(window, offsets), scale_y, scale_x), height, width)):
             total.set(total + 1)
     code.finish(total)
