@@ -27,6 +27,7 @@ COMMANDS = {
     "cluster": ("cluster", "make each layer's weights share a few values"),
     "quantize": ("quantize", "make an int8 model from a float one"),
     "export": ("export", "write a model as ONNX, LiteRT or a C library"),
+    "fpga": ("fpga", "simulate, build or write out the whole detector as gateware"),
     "evaluate": ("evaluate", "measure accuracy: on WIDER FACE, on hidden faces, or by the face's size"),
 }
 
