@@ -1,0 +1,90 @@
+"""The gateware's cycles on real photos, each checked against the reference back end.
+
+python -m benchmarks.fpga PHOTOS [--mtcnn MODEL] [--count 12]
+"""
+
+import argparse
+from bisect import bisect_left
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from milliface import Detector
+from milliface.arrays import Pixels
+from milliface.backends import open_backend
+from milliface.fpga.compiler import compile_model
+from milliface.fpga.framing import framed
+from milliface.fpga.simulator import Simulator
+from milliface.graph.model_file import Model
+from milliface.media.images import read_image
+from milliface.models import open_model
+from milliface.models.mtcnn import Mtcnn
+
+SMALL, USUAL = (120, 160), (240, 320)
+THESIS_PROPOSALS = 870, 120
+THESIS_SETTINGS = {"scales": (0.5, 0.25, 0.125), "nms": "none"}
+
+
+def measure(model: Model, frames: Sequence[Pixels], **options: object) -> list[tuple[int, int]]:
+    """The faces and the cycles of each frame."""
+    reference, results = Detector(model, backend="reference", **options), []
+    with Simulator(compile_model(model, frames[0].shape[:2], **options)) as simulator:
+        for frame in frames:
+            report, cycles = simulator(frame)
+            assert not report.overflow and report.faces == reference(frame), "the gateware differs from the reference"
+            results.append((len(report.faces), cycles))
+    return results
+
+
+def show(name: str, results: list[tuple[int, int]]) -> None:
+    cycles = [each for _, each in results]
+    print(
+        f"{name}: median {np.median(cycles):,.0f}, most {max(cycles):,}; faces and cycles {sorted(results)}", flush=True
+    )
+
+
+def like_for_like(model: Model, frame: Pixels) -> None:
+    """The thesis's counts overflow the table, so the total is worked out from the cost of a proposal, as its is."""
+    family = Mtcnn(model, open_backend)
+
+    def count(threshold: float, stage: int = 1) -> int:
+        return len(family.proposals(frame, stage, thresholds=(threshold, 0), **THESIS_SETTINGS))
+
+    def cycles(first: float, second: float) -> int:
+        settings = THESIS_SETTINGS | {"thresholds": (first, second)}
+        return measure(model, [frame], threshold=1, settings=settings)[0][1]
+
+    thresholds = np.linspace(1, 0, 10001).tolist()
+    few, many = (thresholds[bisect_left(thresholds, wanted, key=count)] for wanted in (48, 150))
+    base = cycles(few, 1)
+    rnet, onet = (cycles(many, 1) - base) / (count(many) - count(few)), (cycles(few, 0) - base) / count(few, 2)
+    total = base + (THESIS_PROPOSALS[0] - count(few)) * rnet + THESIS_PROPOSALS[1] * onet
+    print(f"R-Net {rnet:,.0f} and O-Net {onet:,.0f} a proposal; {total:,.0f} for {THESIS_PROPOSALS}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("--mtcnn", help="an int8 model, which is measured in place of milli")
+    parser.add_argument("--count", type=int, default=12, help="of photos for milli, spread evenly (default: 12)")
+    options = parser.parse_args()
+    paths = sorted(options.photos.rglob("*.jpg"))
+    if not options.mtcnn:
+        pictures = [read_image(path) for path in paths[:: max(len(paths) // options.count, 1)][: options.count]]
+        for size in (USUAL, SMALL):
+            show(f"milli at {size[1]}x{size[0]}", measure(open_model("milli"), [framed(p, size)[0] for p in pictures]))
+        return
+    model = open_model(options.mtcnn)
+    detector, first_with = Detector(model), {}
+    for frame in (framed(read_image(path), SMALL)[0] for path in paths):
+        first_with.setdefault(len(detector(frame)), frame)
+        if set(first_with) >= set(range(6)):
+            break
+    frames = [first_with[faces] for faces in range(6) if faces in first_with]
+    show("MTCNN at 160x120", measure(model, frames))
+    like_for_like(model, frames[-1])
+
+
+if __name__ == "__main__":
+    main()
