@@ -155,6 +155,8 @@ class Peer:
     mean: tuple[float, float, float] = (0, 0, 0)
     scale: float = 1
     overlap: float = 0.45
+    most: int = 0
+    """Only this many of the best candidates are suppressed. At a low threshold, Ultra-Light passes most anchors."""
 
     def open(self, folder: Path, runtime: str, threshold: float, threads: int = 1) -> Detect:
         cv2.setNumThreads(threads)
@@ -176,7 +178,7 @@ class Peer:
                 if self.scale != 1:
                     plane *= self.scale
             rows = self.decode(network(padded), *padded.shape[2:], threshold)
-            return rows[list(cv2.dnn.NMSBoxes(rows[:, :4], rows[:, -1], 0, self.overlap))]
+            return rows[list(cv2.dnn.NMSBoxes(rows[:, :4], rows[:, -1], 0, self.overlap, top_k=self.most))]
 
         return detect
 
@@ -202,8 +204,8 @@ PEERS = {
     "YuNet-s": Peer("yunet_s_dynamic.onnx", decode_yunet),
     "SCRFD-0.5GF": Peer("scrfd_500m_kps.onnx", decode_scrfd, bgr=False, mean=(127.5,) * 3, scale=1 / 128),
     "RetinaFace-0.25": Peer("retinaface_mnet025.onnx", decode_retinaface, mean=(104, 117, 123), overlap=0.4),
-    "RFB": Peer("version-RFB-320.onnx", decode_ultra_light, False, (127,) * 3, 1 / 128, overlap=0.3),
-    "slim": Peer("version-slim-320.onnx", decode_ultra_light, False, (127,) * 3, 1 / 128, overlap=0.3),
+    "RFB": Peer("version-RFB-320.onnx", decode_ultra_light, False, (127,) * 3, 1 / 128, overlap=0.3, most=1000),
+    "slim": Peer("version-slim-320.onnx", decode_ultra_light, False, (127,) * 3, 1 / 128, overlap=0.3, most=1000),
 }
 
 

@@ -38,6 +38,7 @@ def quantity_of(heading: str) -> Quantity | None:
     """A unit counts in brackets or as the last word: `I [mA]`, `current_mA`, `Time/s`."""
     text = re.sub(r"\b(ch|channel|probe|input)\W*[a-d]\b|\bdc\b", " ", heading.casefold())
     text = re.sub("(current|power|voltage|time(?:stamp)?)", r" \1 ", text).replace("(s)", " (s)").strip()
+    text = re.sub(r"(?<![a-z])(milli|micro|nano|[muμn])[\s_.-]+(?=[awvs])", r"\1", text)  # `mA`, split as camel case.
     named = next((kind for kind, words in _WORDS.items() if re.search(words, text)), None)
     words = re.findall(r"[(\[]\s*([^\W\d_]+)\s*[)\]]", text) + re.findall(r"[^\W\d_]+", text)[-1:]
     unit = next(filter(None, map(unit_of, words)), None)

@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import contains
 from pathlib import Path
 
 from milliface.datasets.records import read_lines
@@ -14,6 +15,7 @@ SEPARATORS = ("\t", ";", "|", ",", " ", None)
 """None is a single column."""
 
 MOST_TITLE_ROWS = 200
+LONGEST_UNIT = len("(milliamps)")
 
 Row = tuple[int, list[str]]
 """A line's number, and its cells."""
@@ -35,7 +37,7 @@ def read_table(path: Path) -> Table:
     found = [table for separator in SEPARATORS for table in _candidates(lines[:MOST_TITLE_ROWS], separator)]
     if not found:
         raise DataError(
-            f"{path}: no header above its numbers names a current or a power; add one, such as `Time (s),Current (mA)`"
+            f"{path}: found no numbers under a heading that names a current or a power, as in `Time (s),Current (mA)`"
         )
     # A title may pass for a header, as in `Mode,Current`, but it names less.
     head = max(
@@ -44,9 +46,12 @@ def read_table(path: Path) -> Table:
     )
     lines = [line for line in lines if line[0] >= head.rows[0][0]]
     rows = _split(lines, head.separator)
-    while not _has_readings(rows[-1][1]):  # Totals and remarks.
+    first = next(column for column, cell in enumerate(head.rows[0][1]) if _has_digits([cell]))
+    while not _has_digits(rows[-1][1][first : first + 1]):  # Totals and remarks.
         rows.pop()
-    rows = [row for row in rows if _has_digits(row[1]) or not any(map(quantity_of, row[1]))]  # The header again.
+    rows = [
+        row for row in rows if _has_digits(row[1]) or not all(map(contains, head.headings, row[1]))
+    ]  # The header again.
     for number, cells in rows:
         if (
             len(cells) > len(head.headings)
@@ -70,17 +75,13 @@ def _split(lines: Sequence[tuple[int, str]], separator: str | None) -> list[Row]
         cells = [cell.strip() for cell in cells]
         while cells and not cells[-1]:
             cells.pop()
-        if cells and not (line.startswith("#") and not any(map(quantity_of, cells))):
+        if cells and not (re.match(r"#(\s|$)", line) and (_has_digits(cells) or not any(map(quantity_of, cells)))):
             rows.append((number, cells))
     return rows
 
 
 def _has_digits(cells: list[str]) -> bool:
     return any(re.match(r"\W*\d", cell) for cell in cells)
-
-
-def _has_readings(cells: list[str]) -> bool:
-    return _has_digits([next(filter(None, cells))])
 
 
 def _candidates(lines: Sequence[tuple[int, str]], separator: str | None) -> Iterator[Table]:
@@ -95,11 +96,11 @@ def _candidates(lines: Sequence[tuple[int, str]], separator: str | None) -> Iter
             continue  # `Current, mA` is one heading.
         if separator == " " and len(units) != len(headings):
             continue  # A heading of two words would shift those after it.
-        if len(units) == len(headings) and not _has_digits(units):
+        if len(units) == len(headings) and not _has_digits(units) and max(map(len, units)) <= LONGEST_UNIT:
             headings, below = [f"{name} {unit}" for name, unit in zip(headings, units, strict=True)], below[1:]
         table = Table(headings, list(map(quantity_of, headings)), below, separator)
         columns = table.columns("current") + table.columns("power")
-        numbers = [cells[column] for _, cells in below[:1] for column in columns if column < len(cells)]
+        numbers = [cells[column] for _, cells in below for column in columns if column < len(cells)]
         alone = separator or not re.search(r"[\t;|]|,(?!\s*\w{1,2}$)", headings[0])
-        if alone and any(map(split_number, numbers)) and _has_readings(below[0][1]):
+        if alone and any(map(split_number, numbers)) and _has_digits(below[0][1]):
             yield table
