@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from milliface.arrays import Pixels
-from milliface.cost.latency import Method, latency, thread_settings
+from milliface.cost.latency import Method, latency, repeat, thread_settings
 from milliface.cost.profile import Profile, stage_milliseconds
 from milliface.cost.startup import startup
 from milliface.detector import Detector
@@ -27,11 +27,13 @@ def bench(
         "backend": next((type(each.backend).__name__.removesuffix("Backend").lower() for each in profile.passes), None),
         "size": f"{frame.shape[1]}x{len(frame)}",
     }
+    start = startup(partial(make, threads=1), frame, method.starts)
+    repeat(partial(detector, frame), 0, method.warm_up)  # This core has been waiting, and has slowed down.
     work = {
         "faces": faces,
         "multiply_adds": profile.multiply_adds,
         "operations": 2 * profile.multiply_adds,
-        **startup(partial(make, threads=1), frame, method.starts),
+        **start,
         "stages_ms": stage_milliseconds(detector, frame, runs),
         **({"layers": list(profile.layers(runs))} if layers else {}),
     }

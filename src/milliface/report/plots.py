@@ -72,7 +72,7 @@ def occlusion_figure(records: Sequence[Record]) -> Figure:
         axes.set_yticks(range(len(labels)), labels, parse_math=False)
         axes.set(title=f"{name} input", xlabel="sensitivity, %", xlim=(0, 100), ylim=(len(labels) - 0.5, -0.5))
         if axes is panels[0]:
-            add_legend(axes, dots, models)
+            add_legend(axes, dots, models, "lower left")
     return figure
 
 
