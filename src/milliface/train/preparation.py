@@ -141,6 +141,7 @@ def _taught(
         teachers = [Teacher.of(Detector(start))]
     if not teachers or (marked and not data.unlabelled):
         return data
-    say(f"labelling with a model: the faces in {len(data.unlabelled):,} photos, and any missing landmarks")
+    wanted = f"the faces in {len(data.unlabelled):,} photos" if data.unlabelled else "the missing landmarks"
+    say(f"labelling {wanted} with a model")
     samples = [*data.training, *data.unlabelled]
     return replace(data, training=list(taught(samples, teachers, torch.get_num_threads(), on_error)), unlabelled=[])
