@@ -79,7 +79,7 @@ class Board:
 BOARDS = {
     "evdk": Board(
         _EvdkPlatform,
-        108,
+        75,
         FULL_HD,
         [
             _group("flash", attrs=_PULLED_UP, select="AJ3", data="AK2 AJ2 AM2 AL1"),
@@ -102,7 +102,7 @@ BOARDS = {
     ),
     "ulx3s": Board(
         ULX3S_85F_Platform,
-        75,
+        55,
         VGA,
         [
             _group("flash", attrs=_PULLED_UP, select="R2", data="W2 V2 Y2 W1"),
@@ -121,7 +121,7 @@ BOARDS = {
     ),
     "ecpix5": Board(
         ECPIX585Platform,
-        100,
+        75,
         VGA,
         [
             _group("flash", attrs=_PULLED_UP, select="AA2", data="AD2 AE2 AF2 AE1"),
