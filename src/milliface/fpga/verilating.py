@@ -19,8 +19,8 @@ RASTER = VGA
 DIVISOR = 4
 """The simulated serial port's cycles in a bit."""
 
-TRACE_DEPTH = 3
-"""The system, the core, and the core's blocks."""
+TRACE_DEPTH = 2
+"""The system and the core, which has its blocks' ports. The engine's own signals would take 20 KB a cycle."""
 
 _HERE = Path(__file__).parent
 _HARNESS = _HERE / "harness.cpp"
