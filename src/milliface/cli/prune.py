@@ -3,8 +3,8 @@
 import argparse
 from functools import partial
 
+from milliface.cli.measuring import above_zero
 from milliface.cli.shrinking import add_shrinking_arguments, shrink
-from milliface.cli.training import above_zero
 from milliface.compress.pruning import prune_channels, prune_weights
 
 

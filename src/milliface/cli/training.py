@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from milliface.cli.measuring import above_zero
 from milliface.cli.messages import complain
 from milliface.cli.options import check_output, positive
 from milliface.errors import UsageError
@@ -16,15 +17,6 @@ from milliface.models.checkpoints import checkpoint_files
 from milliface.parallel import available_cpus
 
 SETTINGS = ("epochs", "steps", "minutes", "seed", "rate", "batch", "size")
-
-
-def above_zero(text: str) -> float:
-    try:
-        if 0 < float(text) < float("inf"):
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"expected a number above 0, not {text!r}")
 
 
 def add_training_arguments(parser: argparse.ArgumentParser, epochs: str) -> None:

@@ -43,7 +43,8 @@ class Family(ABC):
     marker: ClassVar[str]
     """How the names of some tensors in its checkpoints begin, and none in another family's."""
     head_ranges: ClassVar[Mapping[str, tuple[float, float]]]
-    """The span of the logits, box values and landmark values that matter, for formats whose outputs have 8 bits."""
+    """The span of the logits, box values and landmark values that matter, for formats whose outputs have 8 bits.
+    One output, such as `boxes_8`, may have a span of its own."""
     batch_pixels = 0
     """Images of one size are best given to `find_each` together, up to this many pixels in all."""
 

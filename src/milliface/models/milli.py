@@ -26,7 +26,7 @@ class Milli(SingleShot):
     marker = "stem."
     passes = Passes(sure_up_to=288, soft_from=1200, largest=448, smallest=12)
     per_cell = 1
-    head_ranges: ClassVar = {"scores": (-6, 4), "boxes": (-0.5, 14), "landmarks": (-7, 7)}
+    head_ranges: ClassVar = {"scores": (-6, 4), "boxes": (-0.5, 14), "boxes_8": (-0.5, 6), "landmarks": (-7, 7)}
 
     @staticmethod
     def positions(cell: Fields, offsets: list[Value], stride: Value) -> list[Value]:

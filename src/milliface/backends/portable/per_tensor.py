@@ -61,7 +61,8 @@ def fold(original: Graph, split: Splitter, heads: HeadRanges) -> Folded:
             units[split.names[name]] = np.ones(3) if name == IMAGE else encoding.scale.astype(np.float64)
     for output in split.outputs:
         if output.tensor not in grids:
-            grids[output.tensor] = Grid.covering(*heads.get(output.part or "", WHOLE_HEAD_RANGE))
+            span = heads.get(output.name) or heads.get(output.part or "", WHOLE_HEAD_RANGE)
+            grids[output.tensor] = Grid.covering(*span)
             units[output.tensor] = np.ones(len(output.channels))
     calibrated = dict(units)
     for node in graph.nodes:
