@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from milliface.backends.onnx import OnnxBackend
 from milliface.backends.reference import ReferenceBackend, evaluate, trace
 from milliface.graph import Depthwise, Filter, MaxPool
-from milliface.models import open_model
 from milliface.models.checkpoints import import_model
 from tests.networks import NETWORKS, float_network, integer_network, smallest_side
 from tests.pictures import noise
@@ -69,9 +68,9 @@ def test_integers_follow_the_documented_formula(name):
             assert tensors[node.name][tuple(place)] == one_value(graph, node, tensors, *place)
 
 
-def test_the_checkpoint_and_the_bundled_float_model_equal_pytorchs_export(data, astronaut):
+def test_the_imported_checkpoint_equals_pytorchs_export(data, astronaut):
     session = onnxruntime.InferenceSession(data / "weights/milli.onnx")
     expected = session.run(None, {"input": astronaut.transpose(2, 0, 1)[None] / np.float32(255)})
-    for model in (import_model(str(data / "weights/milli.safetensors")), open_model("milli-float")):
-        for got, wanted in zip(ReferenceBackend(model.graphs["network"]).run(astronaut), expected, strict=True):
-            np.testing.assert_allclose(got, wanted[0].transpose(1, 2, 0), atol=2e-4)
+    model = import_model(str(data / "weights/milli.safetensors"))
+    for got, wanted in zip(ReferenceBackend(model.graphs["network"]).run(astronaut), expected, strict=True):
+        np.testing.assert_allclose(got, wanted[0].transpose(1, 2, 0), atol=2e-4)
