@@ -58,6 +58,13 @@ class Sample:
         return np.zeros((0, COLUMNS), np.float32) if self.faces is None else self.faces
 
 
+def mirrored(faces: Array, width: float, scale: tuple[float, float] = (1, 1)) -> Array:
+    """The faces, scaled, as a mirror shows them in a picture that is then `width` across."""
+    points = faces[:, :14].reshape(-1, 7, 2) * [-scale[0], scale[1]] + [width, 0]
+    box, landmarks = np.sort(points[:, :2], axis=1), points[:, 2:][:, MIRRORED]
+    return np.column_stack([box.reshape(-1, 4), landmarks.reshape(-1, 10), faces[:, CONFIDENCE]]).astype(faces.dtype)
+
+
 def corners(x: float, y: float, width: float, height: float) -> tuple[float, float, float, float]:
     return x, y, x + width, y + height
 

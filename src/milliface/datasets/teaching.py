@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from milliface.arrays import Array, Pixels
-from milliface.datasets.records import BOX, COLUMNS, CONFIDENCE, LANDMARKS, MIRRORED, Sample
+from milliface.datasets.records import COLUMNS, CONFIDENCE, LANDMARKS, Sample, mirrored
 from milliface.detector import Detector
 from milliface.errors import ImageError
 from milliface.faces import Faces
@@ -42,12 +42,9 @@ def label(photo: Pixels, teachers: Sequence[Teacher]) -> Array:
     """(n, 15), with a confidence of 1 or, where the vote is in doubt, 0."""
     height, width = photo.shape[:2]
     other = scaled(photo, 1.5 if height * width <= SECOND_VIEW_PIXELS else 2 / 3)[:, ::-1]
-    views = []
+    views, back = [], (width / other.shape[1], height / len(other))
     for teacher in teachers:
-        views += [_rows(teacher, photo), mirrored := _rows(teacher, other)]
-        points = mirrored[:, :14].reshape(-1, 7, 2) * [-width / other.shape[1], height / len(other)] + [width, 0]
-        mirrored[:, BOX] = np.sort(points[:, :2], axis=1).reshape(-1, 4)
-        mirrored[:, LANDMARKS] = points[:, 2:][:, MIRRORED].reshape(-1, 10)
+        views += [_rows(teacher, photo), mirrored(_rows(teacher, other), width, back)]
     rows, view = np.concatenate(views), np.repeat(np.arange(len(views)), list(map(len, views)))
     faces, free = [], np.ones(len(rows), bool)
     for best in np.argsort(-rows[:, CONFIDENCE], kind="stable"):

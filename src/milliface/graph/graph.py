@@ -9,6 +9,7 @@ import numpy as np
 from milliface.arrays import Array, Pixels, round_up
 from milliface.errors import ImageError
 from milliface.graph.operators import Concat, Filter, Node, Upsample
+from milliface.graph.packing import is_half
 
 IMAGE = "image"
 """The name of every graph's input: uint8 RGB."""
@@ -62,8 +63,7 @@ class Graph:
         if self.is_integer or self.is_fixed_point:
             return "int8" if self.is_integer else "fixed16"
         arrays = (array for node in self.nodes if isinstance(node, Filter) for array in node.parameters.values())
-        with np.errstate(over="ignore"):
-            return "float16" if all(np.array_equal(array, array.astype(np.float16)) for array in arrays) else "float32"
+        return "float16" if all(map(is_half, arrays)) else "float32"
 
     @cached_property
     def channels(self) -> dict[str, int]:

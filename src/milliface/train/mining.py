@@ -10,7 +10,7 @@ import torch
 
 from milliface.arrays import Array, Pixels
 from milliface.backends import open_backend
-from milliface.datasets.records import COLUMNS, CONFIDENCE, LANDMARKS, MIRRORED
+from milliface.datasets.records import COLUMNS, CONFIDENCE, mirrored
 from milliface.datasets.teaching import overlaps
 from milliface.errors import ImageError
 from milliface.graph.model_file import Model
@@ -63,7 +63,7 @@ class Miner:
         images, faces = np.concatenate([s.images for s in chosen]), np.concatenate([s.faces for s in chosen])
         settings, device = self.material.recipe.augmentation, self.material.processes.device
         mirror = random.random(len(images)) < settings.mirror
-        images[mirror], faces[mirror] = images[mirror, :, ::-1], _mirrored(faces[mirror])
+        images[mirror], faces[mirror] = images[mirror, :, ::-1], mirrored(faces[mirror], 1)
         planes = torch.from_numpy(images).to(device).permute(0, 3, 1, 2).contiguous().float()
         pixels = as_pixels(recolour(planes, *tones(len(planes), settings, random, device)))
         return Batch(pixels, torch.from_numpy(faces[:, None]).to(device))
@@ -105,7 +105,7 @@ class Miner:
         faces, learnable = np.vstack([faces, np.zeros(COLUMNS)]), np.append(learnable, False)
         iou = overlaps(boxes, faces)
         nearest, best = iou.argmax(1), iou.max(1)
-        own = faces[nearest] * (best >= PARTIAL_FROM)[:, None]
+        own = faces[nearest]
         own[:, :14] = (own[:, :14] - np.tile(boxes[:, :2], 7)) / np.tile(boxes[:, 2:] - boxes[:, :2], 7)
         own[best < PARTIAL_FROM] = 0
         positive, usable = best >= POSITIVE_FROM, learnable[nearest]
@@ -126,12 +126,3 @@ def _random_squares(photo: Pixels, faces: Array, anywhere: int, stage: int, rand
     sides = np.vstack([sides, span * np.exp(random.normal(0.08, 1.2 * wildness))]).round().clip(min=8)
     corners = (centres - sides / 2).round()
     return np.hstack([corners, corners + sides])
-
-
-def _mirrored(faces: Array) -> Array:
-    points = faces[:, :14].reshape(-1, 7, 2) * [-1, 1] + [1, 0]
-    faces[:, :4], faces[:, LANDMARKS] = (
-        np.sort(points[:, :2], 1).reshape(-1, 4),
-        points[:, 2:][:, MIRRORED].reshape(-1, 10),
-    )
-    return faces

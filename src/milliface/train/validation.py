@@ -11,6 +11,7 @@ from milliface.datasets.reading import DataSet
 from milliface.datasets.records import CONFIDENCE, Sample
 from milliface.detector import Detector
 from milliface.errors import ImageError
+from milliface.evaluate.predictions import as_rows
 from milliface.evaluate.wider import SUBSETS, Labels, precision_recall
 from milliface.graph.model_file import Model
 from milliface.parallel import ordered_map
@@ -46,15 +47,11 @@ def average_precision(
         except ImageError as error:
             on_error(error)
             return np.zeros((0, 5)), Labels("", np.zeros((0, 4)), np.zeros((len(SUBSETS), 0), bool))
-        found = detector.find(pixels)
+        boxes = np.column_stack([faces[:, :2], faces[:, 2:4] - faces[:, :2]]).astype(float)
         counted = (faces[:, CONFIDENCE] >= 0.5) & (faces[:, 3] - faces[:, 1] >= SMALLEST)
-        labels = Labels("", _with_sizes(faces), np.tile(counted, (len(SUBSETS), 1)))
-        return np.column_stack([_with_sizes(found.boxes), found.scores]), labels
+        labels = Labels("", boxes, np.tile(counted, (len(SUBSETS), 1)))
+        return as_rows(detector.find(pixels)), labels
 
     results = dict(zip(map(str, range(len(samples))), ordered_map(one, samples, threads), strict=True))
     found, labels = {name: r[0] for name, r in results.items()}, {name: r[1] for name, r in results.items()}
     return 100 * precision_recall(found, labels)[SUBSETS[0]].average_precision
-
-
-def _with_sizes(boxes: Array) -> Array:
-    return np.column_stack([boxes[:, :2], boxes[:, 2:4] - boxes[:, :2]]).astype(float)
