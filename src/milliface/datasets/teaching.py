@@ -11,6 +11,7 @@ from milliface.detector import Detector
 from milliface.errors import ImageError
 from milliface.faces import Faces
 from milliface.media.images import read_image
+from milliface.overlap import ious
 from milliface.parallel import ordered_map
 from milliface.progress import progress
 from milliface.resize import scaled
@@ -49,7 +50,7 @@ def label(photo: Pixels, teachers: Sequence[Teacher]) -> Array:
     faces, free = [], np.ones(len(rows), bool)
     for best in np.argsort(-rows[:, CONFIDENCE], kind="stable"):
         if free[best]:
-            iou = overlaps(rows[best, None], rows)[0] * free
+            iou = ious(rows[best, None], rows)[0] * free
             voters = [np.argmax(iou * (view == number)) for number in np.unique(view[iou > SAME_FACE])]
             free[voters], scores = False, rows[voters, CONFIDENCE]
             vote = (scores.sum() / len(views) + scores.max()) / 2  # One view alone can carry it, if it is sure.
@@ -61,13 +62,6 @@ def label(photo: Pixels, teachers: Sequence[Teacher]) -> Array:
 def _rows(teacher: Teacher, pixels: Pixels) -> Array:
     found = teacher.detect(pixels)
     return np.column_stack([found.boxes, found.landmarks.reshape(-1, 10), found.scores / teacher.threshold])
-
-
-def overlaps(a: Array, b: Array) -> Array:
-    """(len(a), len(b)): the IoU of rows that begin with a box."""
-    low, high = np.maximum(a[:, None, :2], b[:, :2]), np.minimum(a[:, None, 2:4], b[:, 2:4])
-    shared, areas = (high - low).clip(min=0).prod(2), [(rows[:, 2:4] - rows[:, :2]).prod(1) for rows in (a, b)]
-    return np.asarray(shared / (areas[0][:, None] + areas[1] - shared + 1e-9))
 
 
 def taught(
@@ -87,7 +81,7 @@ def taught(
         if own is None:
             return [replace(sample, faces=found)]
         sure, faces = found[found[:, CONFIDENCE] > 0], own.copy()
-        for face, iou in zip(faces, overlaps(own, sure), strict=True):
+        for face, iou in zip(faces, ious(own, sure), strict=True):
             if iou.max(initial=0) > SAME_FACE:
                 face[LANDMARKS] = sure[iou.argmax(), LANDMARKS]
         return [replace(sample, faces=faces)]

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain
 
 import numpy as np
@@ -11,8 +11,12 @@ from milliface.arrays import Array, Pixels
 from milliface.detector import Detector
 from milliface.errors import UsageError
 from milliface.faces import Faces
-from milliface.media.frames import Frame, Plane
+from milliface.media.frames import Frame
 from milliface.media.pixels import Picture, as_rgb
+from milliface.overlap import areas, shared_areas
+
+Cover = list[float]
+"""x1, y1, x2, y2. In a crowd there are too many for each to be an array."""
 
 METHODS = ("fill", "mosaic", "blur")
 
@@ -53,10 +57,10 @@ def without_bodies(faces: Faces) -> Faces:
 
     Its cover would be no patch, but most of a portrait.
     """
-    sure, boxes = faces.boxes[faces.scores >= SURE], faces.boxes[:, None]
-    shared = (np.minimum(boxes[..., 2:], sure[:, 2:]) - np.maximum(boxes[..., :2], sure[:, :2])).clip(0).prod(-1)
-    own, theirs = ((each[..., 2:] - each[..., :2]).prod(-1) for each in (boxes, sure))
-    return faces[(faces.scores >= DOUBTFUL) | ~((2 * shared > theirs) & (own > BODY_AREA * theirs)).any(1)]
+    sure, doubtful = faces.boxes[faces.scores >= SURE], faces.scores < DOUBTFUL
+    boxes, theirs, bodies = faces.boxes[doubtful], areas(sure), doubtful.copy()
+    bodies[doubtful] = ((2 * shared_areas(boxes, sure) > theirs) & (areas(boxes)[:, None] > BODY_AREA * theirs)).any(1)
+    return faces[~bodies]
 
 
 def heads(faces: Faces) -> Array:
@@ -73,32 +77,39 @@ def hide(frame: Frame, covers: Array, method: str) -> None:
         raise UsageError(f"there is no method {method!r}; choose from {', '.join(METHODS)}")
     size = np.array(frame.pixels.shape[1::-1])
     for plane in frame.planes():
-        for cover in covers:
-            _hide_in(plane, cover.reshape(2, 2) * plane.values.shape[1::-1] / size, method)
+        corners, values = covers.reshape(-1, 2, 2) * plane.values.shape[1::-1] / size, np.atleast_3d(plane.values)
+        edges = np.hstack([np.floor(corners[:, 0]), np.ceil(corners[:, 1])]).clip(0).astype(int)
+        for (left, top, right, bottom), whole in zip(
+            edges.tolist(), np.diff(corners, axis=1)[:, 0].tolist(), strict=True
+        ):
+            patch = values[top:bottom, left:right]
+            patch[:] = plane.blank if method == "fill" or not patch.size else _coarse(patch, whole, method)
 
 
-def _hide_in(plane: Plane, corners: Array, method: str) -> None:
-    (left, top), (right, bottom) = np.floor(corners[0]).clip(0).astype(int), np.ceil(corners[1]).clip(0).astype(int)
-    patch = np.atleast_3d(plane.values[top:bottom, left:right])
-    if method == "fill" or not patch.size:
-        patch[:] = plane.blank
-        return
-    means, spreads = patch.astype(np.float32), []
-    for axis, whole in enumerate((corners[1] - corners[0])[::-1]):
-        length = patch.shape[axis]
-        cells = int(np.clip(round(CELLS * length / whole), 1, max(length // 3, 1)))  # Fewer where the edge cuts it.
-        place = (np.arange(length) + 0.5) * cells / length
-        members = (place.astype(int)[:, None] == np.arange(cells)).astype(np.float32)
-        means = np.moveaxis(np.tensordot(members / members.sum(0), means, (0, axis)), 0, axis)
-        nearness = np.exp(-2 * (place[:, None] - np.arange(cells) - 0.5) ** 2, dtype=np.float32)
-        spreads.append(members if method == "mosaic" else nearness / nearness.sum(1, keepdims=True))
-    patch[:] = np.rint(spreads[0] @ means.transpose(2, 0, 1) @ spreads[1].T).transpose(1, 2, 0)
+def _coarse(patch: Array, whole: list[float], method: str) -> Array:
+    """`whole` is the cover's width and height. Where the picture's edge cuts it, it gets fewer cells."""
+    (down, spread_down), (across, spread_across) = (
+        _cells(length, min(max(round(CELLS * length / side), 1), max(length // 3, 1)), method)
+        for length, side in zip(patch.shape[:2], whole[::-1], strict=True)
+    )
+    rows = (down @ patch.reshape(len(patch), -1)).reshape(len(down), *patch.shape[1:])
+    means = rows.transpose(2, 0, 1) @ across.T
+    return np.asarray(np.rint(spread_down @ means @ spread_across.T).transpose(1, 2, 0))
+
+
+@lru_cache(maxsize=1024)
+def _cells(length: int, cells: int, method: str) -> tuple[Array, Array]:
+    """The matrices that take a side's pixels to the means of its cells, and those means back to pixels."""
+    place = (np.arange(length) + 0.5) * cells / length
+    members = (place.astype(int)[:, None] == np.arange(cells)).astype(np.float32)
+    nearness = np.exp(-2 * (place[:, None] - np.arange(cells) - 0.5) ** 2, dtype=np.float32)
+    return (members / members.sum(0)).T, members if method == "mosaic" else nearness / nearness.sum(1, keepdims=True)
 
 
 def with_covers(tracked: Iterable[tuple[Frame, Faces]], hold: int = HOLD) -> Iterator[tuple[Frame, Array]]:
     """Each frame, `hold` frames late, with covers for the faces seen in it or within `hold` frames of it."""
     waiting: deque[Frame] = deque()
-    sightings: deque[dict[int, Array]] = deque([{}] * hold, maxlen=2 * hold + 1)
+    sightings: deque[dict[int, Cover]] = deque([{}] * hold, maxlen=2 * hold + 1)
     for each in chain(tracked, [None] * hold):
         if each is None:
             sightings.append({})
@@ -106,7 +117,7 @@ def with_covers(tracked: Iterable[tuple[Frame, Faces]], hold: int = HOLD) -> Ite
             frame, faces = each
             assert faces.tracks is not None
             waiting.append(frame)
-            sightings.append(dict(zip(faces.tracks.tolist(), heads(faces), strict=True)))
+            sightings.append(dict(zip(faces.tracks.tolist(), heads(faces).tolist(), strict=True)))
         if len(sightings) == sightings.maxlen:
             now = sightings[hold]
             unseen = sorted(set().union(*sightings) - now.keys())
@@ -114,13 +125,15 @@ def with_covers(tracked: Iterable[tuple[Frame, Faces]], hold: int = HOLD) -> Ite
             yield waiting.popleft(), np.reshape([*now.values(), *guesses], (-1, 4))
 
 
-def _guess(sightings: Sequence[tuple[int, Array]]) -> Array:
+def _guess(sightings: Sequence[tuple[int, Cover]]) -> Cover:
     """A cover for wherever a head may be now, given where it is so many frames away."""
     before, after = [s for s in sightings if s[0] < 0], [s for s in sightings if s[0] > 0]
     places = [cover for _, cover in before[-1:] + after[:1]]
     gap, nearest = min(sightings, key=lambda sighting: abs(sighting[0]))
     if len(places) == 1 and len(sightings) > 1:  # It may have kept moving.
         (first_at, first), (last_at, last) = sightings[0], sightings[-1]
-        places.append(nearest - gap * np.tile((last - first).reshape(2, 2).mean(0) / (last_at - first_at), 2))
+        speed = [(last[i] + last[i + 2] - first[i] - first[i + 2]) / 2 / (last_at - first_at) for i in (0, 1)]
+        places.append([edge - gap * step for edge, step in zip(nearest, 2 * speed, strict=True)])
     margin = DRIFT * abs(gap) * (nearest[2] - nearest[0]) / 2
-    return np.concatenate([np.min(places, 0)[:2] - margin, np.max(places, 0)[2:] + margin])
+    lefts, tops, rights, bottoms = zip(*places, strict=True)
+    return [min(lefts) - margin, min(tops) - margin, max(rights) + margin, max(bottoms) + margin]

@@ -85,7 +85,7 @@ class Tracker:
             found = self.detector.find(resize(window, height, width), bgr, size=(len(window), window.shape[1]))
             near = _points(found) + np.array([left, top], np.float32)
             best = [face for face, _ in _pairs(near, np.array([[centre - size / 2, centre + size / 2]]))]
-            if best and not (_distances(near[best], points) < REACH / 3).any():  # Two windows may see one face.
+            if best and not _pairs(near[best], points, REACH / 3):  # Two windows may see one face.
                 points, scores = np.concatenate([points, near[best]]), np.append(scores, found.scores[best])
         order = np.argsort(-scores, kind="stable")
         return Faces(points[order, :2].reshape(-1, 4), scores[order], points[order, 2:])
@@ -118,19 +118,18 @@ def _centres_and_sizes(points: Array) -> tuple[Array, Array]:
     return (points[:, 0] + points[:, 1]) / 2, (points[:, 1] - points[:, 0]).max(1, initial=1)
 
 
-def _distances(a: Array, b: Array) -> Array:
-    (centres_a, sizes_a), (centres_b, sizes_b) = _centres_and_sizes(a), _centres_and_sizes(b)
-    apart = np.hypot(*(centres_a[:, None, axis] - centres_b[:, axis] for axis in (0, 1)))
-    return np.asarray(apart / sizes_b + np.abs(np.log(sizes_a[:, None] / sizes_b)))
-
-
-def _pairs(faces: Array, expected: Array) -> list[tuple[int, int]]:
+def _pairs(faces: Array, expected: Array, reach: float = REACH) -> list[tuple[int, int]]:
     """(face, track), nearest first, each used once."""
-    distances = _distances(faces, expected)
-    close = np.argwhere(distances < REACH)
+    (centres, sizes), (places, spans) = _centres_and_sizes(faces), _centres_and_sizes(expected)
+    order = np.argsort(centres[:, 0])  # In a crowd, each track is compared only with the faces in its own columns.
+    first, last = np.searchsorted(centres[order, 0], places[:, 0] + [[-reach], [reach]] * spans)
+    old = np.repeat(np.arange(len(places)), last - first)
+    new = order[np.arange(len(old)) + (last - np.cumsum(last - first))[old]]
+    distances = np.hypot(*(centres[new] - places[old]).T) / spans[old] + np.abs(np.log(sizes[new] / spans[old]))
+    close = np.column_stack([new, old])[distances < reach]
     partners: dict[int, int] = {}
     taken = set()
-    for face, known in close[np.argsort(distances[tuple(close.T)], kind="stable")].tolist():
+    for face, known in close[np.argsort(distances[distances < reach], kind="stable")].tolist():
         if face not in partners and known not in taken:
             partners[face] = known
             taken.add(known)

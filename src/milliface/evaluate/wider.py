@@ -8,6 +8,7 @@ import numpy as np
 
 from milliface.arrays import Array
 from milliface.errors import DataError, needs_extra
+from milliface.overlap import ious
 
 SUBSETS = ("easy", "medium", "hard")
 THRESHOLDS = 1000
@@ -95,13 +96,5 @@ def matches(boxes: Array, truth: Array, least_iou: float = LEAST_IOU) -> Array:
     """
     if not len(truth):
         return np.full(len(boxes), -1)
-    a, b = boxes[:, None], truth[None]
-    width, height = (
-        (np.minimum(a[..., i] + a[..., i + 2], b[..., i] + b[..., i + 2]) - np.maximum(a[..., i], b[..., i]) + 1).clip(
-            0
-        )
-        for i in (0, 1)
-    )
-    areas = (a[..., 2] + 1) * (a[..., 3] + 1) + (b[..., 2] + 1) * (b[..., 3] + 1)
-    iou = width * height / (areas - width * height)
+    iou = ious(*(np.hstack([each[:, :2], each[:, :2] + each[:, 2:4] + 1]) for each in (boxes, truth)))
     return np.where(iou.max(1) >= least_iou, iou.argmax(1), -1)

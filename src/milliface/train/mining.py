@@ -11,11 +11,11 @@ import torch
 from milliface.arrays import Array, Pixels
 from milliface.backends import open_backend
 from milliface.datasets.records import COLUMNS, CONFIDENCE, mirrored
-from milliface.datasets.teaching import overlaps
 from milliface.errors import ImageError
 from milliface.graph.model_file import Model
 from milliface.models.mtcnn import Mtcnn, cut
 from milliface.models.mtcnn_networks import SIDES
+from milliface.overlap import ious
 from milliface.parallel import ordered_map
 from milliface.resize import scaled
 from milliface.train.crops import Batch, tones
@@ -103,7 +103,7 @@ class Miner:
         boxes = np.concatenate([random.permutation(proposed), random.permutation(made_up)]).round()
 
         faces, learnable = np.vstack([faces, np.zeros(COLUMNS)]), np.append(learnable, False)
-        iou = overlaps(boxes, faces)
+        iou = ious(boxes, faces)
         nearest, best = iou.argmax(1), iou.max(1)
         own = faces[nearest]
         own[:, :14] = (own[:, :14] - np.tile(boxes[:, :2], 7)) / np.tile(boxes[:, 2:] - boxes[:, :2], 7)
