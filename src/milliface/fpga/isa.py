@@ -12,7 +12,7 @@ from amaranth.lib.data import StructLayout
 WORD = 36
 """Bits in an instruction, a register and a word of a model image: the width of a block RAM."""
 
-MAGIC = 0xFACE0001A
+MAGIC = 0xFACE0002A
 """Opens each segment of a model image. It changes whenever anything in this file does."""
 
 FLASH_OFFSET = 0x400000
@@ -48,6 +48,11 @@ WEIGHT_WORDS, FULL_WORDS = 2048, 1536
 FULL_CHUNKS, NARROW_CHUNKS = 29, 12
 """The `WORD`s in each kind of weight word."""
 
+COLUMN_BITS, NARROW_BITS = 8 * ROWS, 8 * WINDOW + SHORTCUT_BITS - 8
+"""A column's share of a weight word is a byte for each row. In a narrow word, the next row's byte begins with the top
+bits of the shortcut's row. A word holds every column's `NARROW_BITS`, then the rest of every column, then a `GROUP`,
+so that each block RAM feeds neighbouring multipliers."""
+
 PHASE_BITS = 20
 """The resampler's weights have this many bits after the point, which makes them exact up to 511 pixels."""
 
@@ -70,7 +75,6 @@ CHANNEL = StructLayout(
 """In a group's first weight word, each column's bytes hold this in place of weights."""
 
 GROUP = StructLayout({"zero_point": 8, "relu": 1, "wide": 1})
-"""Follows the columns' bytes."""
 
 WEIGHTS = StructLayout({"weights": 11, "shortcut_weights": 11, "parameters": 11})
 

@@ -1,5 +1,6 @@
 """A layer's weights and parameters, as words of the engine's weight memory."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -98,27 +99,30 @@ def _in_groups(array: Array) -> Array:
     return np.moveaxis(padded.reshape(len(padded) // isa.LANES, isa.LANES, *array.shape[1:]), 1, -1)
 
 
-def _word(by_row: Array) -> int:
+def _word(columns: Iterable[int]) -> int:
+    word, rest = 0, isa.COLUMN_BITS - isa.NARROW_BITS
+    for lane, column in enumerate(columns):
+        high, low = divmod(column, 1 << isa.NARROW_BITS)
+        word |= low << lane * isa.NARROW_BITS | high << isa.LANES * isa.NARROW_BITS + lane * rest
+    return word
+
+
+def _columns(by_row: Array) -> list[int]:
     """From the low bytes of (rows, `LANES`) numbers."""
-    return int.from_bytes(by_row.astype(np.uint8).tobytes(), "little")
+    return [int.from_bytes(column.tobytes(), "little") for column in by_row.astype(np.uint8).T]
 
 
 def _dense_words(weight: Array) -> list[list[int]]:
     out, rows, columns, read = weight.shape
     halves = max(-(-read // isa.ROWS), -(-LEAST_STEPS // (rows * columns)))
     padded = np.pad(weight, [(0, 0)] * 3 + [(0, halves * isa.ROWS - read)])
-    return [[_word(step) for step in group] for group in _in_groups(padded.reshape(out, -1, isa.ROWS))]
+    return [[_word(_columns(step)) for step in group] for group in _in_groups(padded.reshape(out, -1, isa.ROWS))]
 
 
 def _channelwise_words(taps: Array) -> list[list[int]]:
     """From (channels, steps, `WINDOW`). The last row's top bits follow the rows."""
-    extra = isa.SHORTCUT_BITS - 8
-
-    def word(step: Array) -> int:
-        tops = sum(int(weight >> 8) % (1 << extra) << extra * lane for lane, weight in enumerate(step[-1]))
-        return _word(step) | tops << 8 * isa.WINDOW * isa.LANES
-
-    return [[word(step) for step in group] for group in _in_groups(taps)]
+    tops = taps[..., -1:] >> 8 & (1 << isa.SHORTCUT_BITS - 8) - 1
+    return [[_word(_columns(step)) for step in group] for group in _in_groups(np.concatenate([taps, tops], -1))]
 
 
 def _single_taps(weights: Array) -> list[list[int]]:
@@ -130,5 +134,5 @@ def _parameters(fields: dict[str, Array], encoding: Encoding, relu: bool) -> lis
         isa.pack(isa.CHANNEL, **dict(zip(fields, each, strict=True))) for each in zip(*fields.values(), strict=True)
     ]
     shared = isa.pack(isa.GROUP, zero_point=encoding.zero_point, relu=relu, wide=encoding.bits == 16)
-    by_row = np.array(packed, "<u8")[:, None].view(np.uint8)
-    return [_word(group) | shared << 8 * isa.ROWS * isa.LANES for group in _in_groups(by_row)]
+    groups = _in_groups(np.array(packed, np.uint64)).tolist()
+    return [_word(group) | shared << isa.COLUMN_BITS * isa.LANES for group in groups]

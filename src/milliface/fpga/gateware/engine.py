@@ -96,33 +96,34 @@ class Engine(wiring.Component):
     ) -> list[Wire]:
         m.submodules.weights = weights = Weights()
         m.d.comb += weights.loaded.eq(self.loaded), weights.address.eq(steps[_OPERANDS - 1 - Weights.LATENCY].weights)
-        word, early, shared = delayed(m, weights.word), steps[_FRESH - 1], []
+        group, early, shared = delayed(m, weights.group), steps[_FRESH - 1], []
         for row in range(isa.ROWS):
             upper, unused = local(m, platform, Cat(early.upper, early.channelwise))
             pixels = Cat(Mux(upper, history[1][lane][isa.ROWS + row], history[0][lane][row]) for lane in (0, 1))
             shared.append(delayed(m, Mux(unused, 0, pixels)))
-        late = {row: delayed(m, shared[row]) for row in range(isa.WINDOW, isa.ROWS)}
-        extra, step, values = isa.SHORTCUT_BITS - 8, steps[_OPERANDS], []
+        late: dict[int, Wire] = {}
+        step, values = steps[_OPERANDS], []
         for index in range(isa.LANES):
             m.submodules[f"column{index}"] = sums = column.Column()
             m.submodules[f"requantizer{index}"] = finish = requantizer.Requantizer()
             channelwise = local(m, platform, steps[_FRESH].channelwise)
-            own = [word.word_select(row * isa.LANES + index, 8) for row in range(isa.ROWS)]
+            word, own, edge = weights.columns[index], delayed(m, weights.columns[index]), 8 * isa.WINDOW
             for row in range(isa.ROWS):
                 if row < isa.WINDOW:
                     taps = Cat(window[row][index], window[row + 1][index])
                     late[row] = delayed(m, Mux(channelwise, taps, shared[row]))
+                elif index % 2 == 0:  # One register cannot reach every column's logic in a cycle.
+                    late[row] = local(m, platform, shared[row])
                 m.d.comb += sums.pixels[row].eq(late[row])
             # The wide row's top bits lie where the next row's weights would: that row's pixels are zero.
-            sign = weights.word[8 * (isa.SHORTCUT_ROW * isa.LANES + index) + 7].replicate(extra)
-            top = Mux(channelwise, weights.word[8 * isa.WINDOW * isa.LANES :].word_select(index, extra), sign)
+            top = Mux(channelwise, word[edge : isa.NARROW_BITS], word[edge - 1].replicate(isa.NARROW_BITS - edge))
             m.d.comb += [
-                sums.weights.eq(Cat(own[: isa.WINDOW], delayed(m, top), own[isa.WINDOW :])),
+                sums.weights.eq(Cat(own[:edge], delayed(m, top), own[edge:])),
                 sums.clear.eq(step.clear),
                 sums.last.eq(step.writes),
                 finish.opening.eq(steps[_OPERANDS - 1].opening),
-                finish.channel.eq(Cat(own)),
-                finish.group.eq(word[8 * isa.ROWS * isa.LANES :]),
+                finish.channel.eq(own),
+                finish.group.eq(group),
                 finish.total.eq(sums.total),
             ]
             values.append(finish.value)

@@ -8,8 +8,8 @@ from amaranth.lib.data import ArrayLayout, StructLayout
 from amaranth.lib.wiring import In, Out
 
 from milliface.fpga import isa
-from milliface.fpga.gateware.parts import delayed
-from milliface.fpga.gateware.primitives import RAM_LATENCY, Ram, attach_ram, local
+from milliface.fpga.gateware.parts import Wire, delayed
+from milliface.fpga.gateware.primitives import RAM_LATENCY, Ram, attach_ram, local, spread
 
 PAIR = ArrayLayout(ArrayLayout(8, isa.LANES), 2)
 """Two words of activations."""
@@ -22,7 +22,8 @@ SIDE = StructLayout({"address": 13, "quads": 4, "data": ArrayLayout(32, 4)})
 LOADED = StructLayout({"address": 13, "data": isa.WORD, "chunks": isa.FULL_CHUNKS, "program": 1})
 """The loader's write, to one chunk of a weight word or to the program."""
 
-_CHUNKS_A_DRIVER = 6
+_TREE = (4, 2)
+"""A branch for each quad of columns, and a leaf for each pair."""
 
 
 class Activations(wiring.Component):
@@ -60,22 +61,37 @@ class Activations(wiring.Component):
 
 
 class Weights(wiring.Component):
-    """`word` comes `LATENCY` cycles after `address`. Its byte `row * LANES + column` is for that multiplier."""
+    """`columns` and `group` come `LATENCY` cycles after `address`. See `isa.COLUMN_BITS`.
 
-    LATENCY = 1 + RAM_LATENCY
+    The memory is as large as the chip, so addresses and data reach each part of it through a tree of registers.
+    """
+
+    LATENCY = len(_TREE) + RAM_LATENCY
 
     loaded: In(LOADED)
     address: In(11)
-    word: Out(isa.FULL_CHUNKS * isa.WORD)
+    columns: Out(ArrayLayout(isa.COLUMN_BITS, isa.LANES))
+    group: Out(isa.GROUP)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        for chunk in range(isa.FULL_CHUNKS):
-            if chunk % _CHUNKS_A_DRIVER == 0:
-                read, *write = (
-                    local(m, platform, each) for each in (self.address, self.loaded.address, self.loaded.data)
-                )
-            ram = Ram(isa.WORD, isa.WEIGHT_WORDS if chunk < isa.NARROW_CHUNKS else isa.FULL_WORDS)
-            data = attach_ram(m, f"chunk{chunk}", ram, read, delayed(m, self.loaded.chunks[chunk]), *write)
-            m.d.comb += self.word.word_select(chunk, isa.WORD).eq(data)
+        given = (self.address, self.loaded.address[:11], self.loaded.data)
+        drivers = list(zip(*(spread(m, platform, each, *_TREE) for each in given), strict=True))
+        writes = iter(delayed(m, self.loaded.chunks, len(_TREE)))
+
+        def part(name: str, chunks: int, depth: int) -> Wire:
+            words = []
+            for chunk in range(chunks):
+                read, *write = drivers[(2 * chunk + 1) * len(drivers) // (2 * chunks)]
+                words.append(attach_ram(m, f"{name}{chunk}", Ram(isa.WORD, depth), read, next(writes), *write))
+            return Cat(words)
+
+        narrow = part("narrow", isa.NARROW_CHUNKS, isa.WEIGHT_WORDS)
+        wide, rest = (
+            part("wide", isa.FULL_CHUNKS - isa.NARROW_CHUNKS, isa.FULL_WORDS),
+            isa.COLUMN_BITS - isa.NARROW_BITS,
+        )
+        for lane, column in enumerate(self.columns):
+            m.d.comb += column.eq(Cat(narrow.word_select(lane, isa.NARROW_BITS), wide.word_select(lane, rest)))
+        m.d.comb += self.group.eq(wide[isa.LANES * rest :])
         return m

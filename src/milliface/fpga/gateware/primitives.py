@@ -33,6 +33,14 @@ def local(m: Module, platform: Any, value: Wire, domain: str = "sync") -> Wire:
     return copy
 
 
+def spread(m: Module, platform: Any, value: Wire, *branches: int) -> list[Wire]:
+    """The leaves of a tree of `local` copies, with a level and a cycle for each of `branches`."""
+    copies = [value]
+    for count in branches:
+        copies = [local(m, platform, copy) for copy in copies for _ in range(count)]
+    return copies
+
+
 class _Multiplier(Elaboratable):
     def __init__(self, a: Wire, b: Wire) -> None:
         assert max(len(a), len(b)) <= MULTIPLIER_BITS
