@@ -1,9 +1,10 @@
 """The gateware's cycles on real photos, each checked against the reference back end.
 
-python -m benchmarks.fpga PHOTOS [--mtcnn MODEL] [--count 12]
+python -m benchmarks.fpga PHOTOS [--mtcnn MODEL] [--count 12] [--board BOARD]
 """
 
 import argparse
+import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,13 +14,16 @@ import numpy as np
 from milliface import Detector
 from milliface.arrays import Pixels
 from milliface.backends import open_backend
+from milliface.fpga.boards import BOARDS, Board
 from milliface.fpga.compiler import compile_model
 from milliface.fpga.framing import framed
-from milliface.fpga.simulator import Simulator
+from milliface.fpga.protocol import Report
+from milliface.fpga.simulator import BOOT_CYCLES, Bench, Channel, Setting, Simulator
 from milliface.graph.model_file import Model
 from milliface.media.images import read_image
 from milliface.models import open_model
 from milliface.models.mtcnn import Mtcnn
+from tests.fpga import cameras
 
 SMALL, USUAL = (120, 160), (240, 320)
 THESIS_PROPOSALS = 870, 120
@@ -63,15 +67,36 @@ def like_for_like(model: Model, frame: Pixels) -> None:
     print(f"R-Net {rnet:,.0f} and O-Net {onet:,.0f} a proposal; {total:,.0f} for {THESIS_PROPOSALS}")
 
 
+def live(board: Board, pictures: Sequence[Pixels]) -> None:
+    """Frames one after another from the board's camera, at its own timing."""
+    raster, reference = board.raster, Detector(backend="reference")
+    size, rate = (raster.down[0], raster.across[0]), math.ceil(100 * raster.megahertz / board.megahertz)
+    bench = Bench(compile_model(open_model("milli")).flash, raster=raster)
+    assert bench.run(BOOT_CYCLES, until_waiting=True)
+    bench.set(Setting.CAMERA_RATE, rate)
+    frames = [cameras.mosaic(framed(picture, size)[0]) for picture in pictures]
+    bench.push(Channel.RAW, np.concatenate([cameras.raw_words(frame, raster) for frame in frames]))
+    last_line, samples, lags = raster.corner[1] + raster.seen[1] * raster.binning, 0, []
+    for number, frame in enumerate(frames):
+        report, _ = bench.report()
+        assert report == Report(reference(cameras.binned(frame, raster)), False, False, 0), "a frame is wrong or lost"
+        samples += len(bench.pull(Channel.VIDEO))
+        lags.append((samples - (number * sum(raster.down) + last_line) * sum(raster.across)) / raster.megahertz / 1e3)
+    print(f"{len(frames)} frames, none dropped; the faces are out at most {max(lags):.2f} ms after the last line")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
     parser.add_argument("--mtcnn", help="an int8 model, which is measured in place of milli")
     parser.add_argument("--count", type=int, default=12, help="of photos for milli, spread evenly (default: 12)")
+    parser.add_argument("--board", choices=BOARDS, help="give milli the photos through this board's camera")
     options = parser.parse_args()
     paths = sorted(options.photos.rglob("*.jpg"))
     if not options.mtcnn:
         pictures = [read_image(path) for path in paths[:: max(len(paths) // options.count, 1)][: options.count]]
+        if options.board:
+            return live(BOARDS[options.board], pictures)
         for size in (USUAL, SMALL):
             show(f"milli at {size[1]}x{size[0]}", measure(open_model("milli"), [framed(p, size)[0] for p in pictures]))
         return

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from milliface.fpga import verilating
+from milliface.fpga.gateware.camera import VGA
 
 
 @pytest.fixture
@@ -22,5 +23,5 @@ def verilator(tmp_path_factory):
         patch.setattr(verilating, "cache_directory", lambda: shared)
         with (shared / "simulator.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            verilating.simulator_library(trace=False)
+            verilating.simulator_library(trace=False, raster=VGA)
         yield

@@ -24,9 +24,12 @@ def _loaded(random, flash=(), host=()):
         for _ in range(8):
             await ctx.posedge(dut.flash.clock)
         for nibble in nibbles:
-            await ctx.negedge(dut.flash.clock)
-            assert not ctx.get(dut.flash.oe)
+            await ctx.tick()
+            if not ctx.get(dut.flash.select):
+                return
+            assert not ctx.get(dut.flash.clock) and not ctx.get(dut.flash.oe)
             ctx.set(dut.flash.i, int(nibble, 16))
+            await ctx.tick()
 
     async def memory(ctx):
         while True:
@@ -39,9 +42,9 @@ def _loaded(random, flash=(), host=()):
     async def bench(ctx):
         await until(ctx, ~dut.busy)
         await send(ctx, dut.load, [word | (index == 0) << isa.WORD for index, word in enumerate(host)], random)
-        await ctx.tick().repeat(20)
+        await ctx.tick().repeat(25)
         running.append(ctx.get(dut.running))
-        assert not ctx.get(dut.flash.select)
+        assert ctx.get(dut.flash.select) == (not host and not running[0]), "only a bad flash is read again"
 
     simulate(dut, bench, chip, memory)
     return running[0], written

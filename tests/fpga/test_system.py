@@ -12,8 +12,9 @@ from milliface.errors import ImageError
 from milliface.fpga import isa, protocol
 from milliface.fpga.compiler import compile_model
 from milliface.fpga.framing import framed
+from milliface.fpga.gateware.camera import VGA
 from milliface.fpga.simulator import Bench, Channel, Setting, Simulator
-from milliface.fpga.verilating import DIVISOR, RASTER
+from milliface.fpga.verilating import DIVISOR
 from milliface.media.images import read_image
 from milliface.models import open_model
 from milliface.models.checkpoints import import_model
@@ -142,6 +143,15 @@ def test_a_new_model_replaces_one_that_is_in_mid_frame(tiny):
     assert _detect(bench, frame)[0].faces == faces
 
 
+@pytest.mark.parametrize("lag", [1, 4, 7])
+def test_it_boots_from_a_flash_that_answers_late(tiny, lag):
+    program, frame, faces = tiny
+    bench = Bench(program.flash)
+    bench.set(Setting.FLASH_LAG, lag)
+    assert bench.run(25 * len(program.boot), until_waiting=True)
+    assert _detect(bench, frame)[0].faces == faces
+
+
 def test_a_damaged_flash_starts_nothing(tiny):
     image = bytearray(tiny[0].flash)
     image[len(image) // 2] ^= 4
@@ -173,19 +183,17 @@ def test_a_camera_on_its_own_clock_gives_faces_and_video_with_their_boxes(astron
     samples = cameras.mosaic(resize(astronaut[:384], 480, 640))
     bench = _hosted(compile_model(MILLI), hindered=False)
     bench.set(Setting.CAMERA_RATE, 57)
-    bench.push(Channel.RAW, cameras.raw_words(samples, RASTER))
-    faces = _expected(MILLI, cameras.binned(samples, RASTER))
+    bench.push(Channel.RAW, cameras.raw_words(samples, VGA))
+    faces = _expected(MILLI, cameras.binned(samples, VGA))
     assert len(faces) and bench.report(2_000_000)[0] == protocol.Report(faces, False, False, 0)
 
     bench.pull(Channel.VIDEO)
     bench.set(Setting.CAMERA_RATE, 5000)
-    bench.push(Channel.RAW, np.pad(cameras.raw_words(samples, RASTER), (100, 0)))
-    bench.run(sum(RASTER.across) * sum(RASTER.down) // 50)
+    bench.push(Channel.RAW, np.pad(cameras.raw_words(samples, VGA), (100, 0)))
+    bench.run(sum(VGA.across) * sum(VGA.down) // 50)
     video = bench.pull(Channel.VIDEO)
     shown = cameras.colours(video[video >> 24 & 1 == 1]).reshape(480, 640, 3)
-    assert np.array_equal(
-        shown[1:, 1:], cameras.drawn(cameras.demosaiced(samples, RASTER), faces.boxes, RASTER)[1:, 1:]
-    )
+    assert np.array_equal(shown[1:, 1:], cameras.drawn(cameras.demosaiced(samples, VGA), faces.boxes, VGA)[1:, 1:])
 
 
 def test_a_random_cascade_equals_the_reference_frame_after_frame():

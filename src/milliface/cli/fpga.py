@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -56,7 +57,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     build = action(_build, "make a board's bitstream, a model's image, and a report of resources and timing")
     build.add_argument("--board", required=True, choices=("evdk", "ulx3s", "ecpix5"))
     build.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
-    build.add_argument("--sensor", type=Path, metavar="FILE", help="the I2C writes that set up the camera")
+    build.add_argument(
+        "--sensor", type=Path, metavar="FILE", help="the I2C writes that set up the camera (default: evdk's own)"
+    )
     build.add_argument("--mhz", type=float, help="the core's clock, at most (default: the board's own)")
     build.add_argument("--seed", type=positive, default=1, help="for placement (default: 1)")
 
@@ -124,15 +127,17 @@ def _compile(options: argparse.Namespace) -> int:
 def _build(options: argparse.Namespace) -> int:
     from milliface.fpga import build
     from milliface.fpga.boards import BOARDS
+    from milliface.fpga.devices import read_writes
 
     board, program, folder = BOARDS[options.board], _program(options), options.output
     width, height = board.raster.seen
     if program.size not in ((height, width), (height // 2, width // 2)):
         raise UsageError(f"a board's camera makes frames of {width}x{height} or {width // 2}x{height // 2} only")
-    sensor = build.read_writes(options.sensor) if options.sensor else []
-    device = build.prepare(board, folder, options.mhz, sensor)
+    if options.sensor:
+        board = replace(board, sensor=read_writes(options.sensor))
+    device = build.prepare(board, folder, options.mhz)
     _write(folder / "model.bin", program.flash)
-    if not sensor:
+    if not board.sensor:
         complain("no --sensor table was given, so something else must set up the camera")
     complain("synthesizing, which takes a few minutes")
     build.synthesize(folder)

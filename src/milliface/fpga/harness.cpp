@@ -15,22 +15,23 @@ namespace {
 
 // These mirror `Channel` and `Setting` in simulator.py.
 enum Channel { HOST, RX, RAW, RESULTS, STARTS, TX, VIDEO, CHANNELS };
-enum Setting { RESET, UNSENT, GAPS, STALLS, DIVISOR, CAMERA_RATE, FLASH_OFFSET, SETTINGS };
+enum Setting { RESET, UNSENT, GAPS, STALLS, DIVISOR, CAMERA_RATE, FLASH_OFFSET, FLASH_LAG, SETTINGS };
 
 constexpr uint64_t POLITE = uint64_t{1} << 63;  // On a host's word: hold it back until the core is waiting.
 constexpr uint64_t FIRST_PIXEL = uint64_t{3} << 36;
 constexpr int RESULT_BITS = 20, STATUS_FIELD = 15;
 
-// Answers Fast Read Quad Output only. Data appears a whole cycle after the falling edge.
+// Answers Fast Read Quad Output only. Data appears a whole cycle, and `lag` more, after the falling edge.
 struct Flash {
     std::vector<uint8_t> bytes;
     uint32_t command = 0;
     uint64_t clocks = 0;
     bool was_high = false;
     uint8_t next = 15;
+    uint64_t sent = 0;
 
-    uint8_t step(bool select, bool clock, bool bit, uint64_t offset) {
-        const uint8_t now = next;
+    uint8_t step(bool select, bool clock, bool bit, uint64_t offset, uint64_t lag) {
+        sent = sent << 4 | next;
         if (!select) {
             clocks = 0;
             next = 15;
@@ -41,7 +42,7 @@ struct Flash {
             next = at < bytes.size() ? bytes[at] >> (nibble % 2 ? 0 : 4) & 15 : 15;
         }
         was_high = clock;
-        return now;
+        return sent >> 4 * lag & 15;
     }
 };
 
@@ -102,7 +103,8 @@ struct Bench {
         top.unsent = settings[UNSENT];
         top.results___05Fready = !chance(STALLS);
         top.flash___05Fi = flash.step(
-            top.flash___05Fselect, top.flash___05Fclock, top.flash___05Fo & top.flash___05Foe & 1, settings[FLASH_OFFSET]);
+            top.flash___05Fselect, top.flash___05Fclock, top.flash___05Fo & top.flash___05Foe & 1,
+            settings[FLASH_OFFSET], settings[FLASH_LAG]);
         if (!top.host___05Fvalid && !host.empty() && !chance(GAPS) && (top.waiting || !(host.front() & POLITE))) {
             top.host___05Fvalid = 1;
             top.host___05Fpayload = host.front() & ~POLITE;

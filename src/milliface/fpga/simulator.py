@@ -14,6 +14,7 @@ from milliface.arrays import Array, Pixels, address
 from milliface.errors import ImageError, MillifaceError
 from milliface.fpga import isa, protocol
 from milliface.fpga.compiler import Program
+from milliface.fpga.gateware.camera import VGA, Raster
 from milliface.fpga.protocol import Report
 from milliface.fpga.verilating import DIVISOR, simulator_library
 
@@ -50,11 +51,12 @@ class Setting(IntEnum):
     DIVISOR = auto()
     CAMERA_RATE = auto()
     FLASH_OFFSET = auto()
+    FLASH_LAG = auto()  # Cycles that the pins and the board add to the flash's answer.
 
 
 @cache
-def _library(trace: bool) -> Any:
-    library = ctypes.CDLL(str(simulator_library(trace)))
+def _library(trace: bool, raster: Raster) -> Any:
+    library = ctypes.CDLL(str(simulator_library(trace, raster)))
     for name, count in {"open": 3, "close": 1, "set": 3, "push": 4, "count": 2, "pull": 3, "run": 3}.items():
         function = getattr(library, f"bench_{name}")
         function.argtypes, function.restype = [ctypes.c_uint64] * count, ctypes.c_uint64
@@ -65,8 +67,8 @@ def _library(trace: bool) -> Any:
 class Bench:
     """A `System`, just out of reset, with these bytes in its flash. See harness.cpp."""
 
-    def __init__(self, flash: bytes = b"", *, seed: int = 0, traceable: bool = False) -> None:
-        self._library, contents = _library(traceable), np.frombuffer(flash, np.uint8)
+    def __init__(self, flash: bytes = b"", *, seed: int = 0, traceable: bool = False, raster: Raster = VGA) -> None:
+        self._library, contents = _library(traceable, raster), np.frombuffer(flash, np.uint8)
         self._handle = self._library.bench_open(address(contents), len(contents), seed)
         self.close = weakref.finalize(self, self._library.bench_close, self._handle)
         usual = {Setting.UNSENT: 1, Setting.DIVISOR: DIVISOR, Setting.FLASH_OFFSET: isa.FLASH_OFFSET}

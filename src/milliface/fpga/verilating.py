@@ -10,12 +10,11 @@ from pathlib import Path
 
 from milliface.codegen.library import cache_directory
 from milliface.files import written_whole
-from milliface.fpga.boards import VGA
+from milliface.fpga.gateware.camera import Raster
 from milliface.fpga.gateware.system import System
 from milliface.fpga.verilog import to_verilog
 from milliface.fpga.yowasp import ToolError
 
-RASTER = VGA
 DIVISOR = 4
 """The simulated serial port's cycles in a bit."""
 
@@ -36,9 +35,9 @@ def missing_tools() -> list[str]:
     return [tool for tool in ("verilator", "make", "c++") if not shutil.which(tool)]
 
 
-def simulator_library(trace: bool) -> Path:
+def simulator_library(trace: bool, raster: Raster) -> Path:
     sources = [*sorted((_HERE / "gateware").glob("*.py")), _HERE / "isa.py", _HARNESS, Path(__file__)]
-    key = hashlib.sha256(f"{trace} {RASTER} {version('amaranth')}".encode())
+    key = hashlib.sha256(f"{trace} {raster} {version('amaranth')}".encode())
     for source in sources:
         key.update(source.read_bytes())
     library = cache_directory() / f"gateware-{key.hexdigest()[:32]}.so"
@@ -47,12 +46,12 @@ def simulator_library(trace: bool) -> Path:
             raise ToolError(f"simulating needs {', '.join(missing)}: on Debian, `apt install verilator make g++`")
         print("building the simulator, which takes a minute or two, once", file=sys.stderr)
         with tempfile.TemporaryDirectory() as folder, written_whole(library) as draft:
-            shutil.copy(_build(Path(folder), trace), draft)
+            shutil.copy(_build(Path(folder), trace, raster), draft)
     return library
 
 
-def _build(folder: Path, trace: bool) -> Path:
-    (folder / "system.v").write_text(to_verilog(System(RASTER, DIVISOR), "milliface"))
+def _build(folder: Path, trace: bool, raster: Raster) -> Path:
+    (folder / "system.v").write_text(to_verilog(System(raster, DIVISOR), "milliface"))
     shutil.copy(_HARNESS, folder)
     tracing = ["--trace", "--trace-depth", str(TRACE_DEPTH)] * trace
     command = ["verilator", *_OPTIONS.split(), *tracing, "system.v", _HARNESS.name]

@@ -48,6 +48,10 @@ class Raster:
         return left, top
 
 
+FULL_HD = Raster((1920, 88, 44, 148), (1080, 4, 5, 36), 148.5, positive_sync=True, binning=4)
+VGA = Raster((640, 16, 96, 48), (480, 10, 2, 33), 25.175, positive_sync=False, binning=2)
+
+
 def tone_curve() -> list[int]:
     """From the top eight bits of a sample, which is linear, to the encoding of the photos that models learn from."""
     black = BLACK_LEVEL >> 2

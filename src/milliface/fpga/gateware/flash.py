@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Const, Module, Mux, Signal, signed
+from amaranth import Array, Cat, Const, Module, Mux, Signal, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -14,18 +14,20 @@ PINS = wiring.Signature({"select": Out(1), "clock": Out(1), "o": Out(4), "oe": O
 
 QUAD_OUTPUT_READ, DUMMY_CLOCKS = 0x6B, 8
 
-_DESELECTED_CYCLES = 8
+LAGS = 8
+_DESELECTED_CYCLES = LAGS + 2
 
 
 class Flash(wiring.Component):
     """While `enable` is high, words stream from the byte `address` on, nine nibbles each, the highest first.
 
-    A nibble is sampled a whole flash clock after the falling edge that sends it.
+    A nibble is sampled a whole flash clock, and `lag` more cycles, after the falling edge that sends it.
     """
 
     pins: Out(PINS)
     enable: In(1)
     address: In(24)
+    lag: In(range(LAGS))
     valid: Out(1)
     word: Out(isa.WORD)
 
@@ -43,7 +45,10 @@ class Flash(wiring.Component):
         drives = delayed(m, selected & (clocks >= DUMMY_CLOCKS) | ~selected & self.enable)
         m.d.comb += pins.select.eq(selected), pins.o.eq(Cat(command[-1], 0, 1, 1)), pins.oe.eq(Mux(drives, 0b1101, 0))
 
-        arrived, nibble = delayed(m, selected & pins.clock & clocks[-1]), delayed(m, pins.i)
+        due = [selected & pins.clock & clocks[-1]]
+        while len(due) < LAGS:
+            due.append(delayed(m, due[-1]))
+        arrived, nibble = delayed(m, Array(due)[self.lag]), delayed(m, pins.i)
         with m.If(~selected | arrived):
             m.d.sync += word.eq(Cat(nibble, word)), nibbles.eq(Mux(~selected | nibbles[-1], 7, nibbles - 1))
         m.d.comb += self.valid.eq(delayed(m, selected & arrived & nibbles[-1])), self.word.eq(word)

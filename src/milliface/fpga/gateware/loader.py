@@ -16,6 +16,9 @@ from milliface.fpga.isa import Port
 class Loader(wiring.Component):
     """Reads a segment (see `isa.RECORD`): from the flash after reset or `Port.FETCH`, or from `load` at any time.
 
+    How late the flash's data comes depends on the board and the clock. So whenever a segment from it is bad, the
+    loader boots again with the next `Flash.lag`.
+
     Ports:
         load: The word marked `first` stops the detector. It is always ready.
         running: A whole model is loaded. It falls if a segment is damaged, or was made for other gateware.
@@ -65,11 +68,14 @@ class Loader(wiring.Component):
         with m.If(opening):
             m.d.sync += total.eq(0)
         m.d.sync += checking.eq(arrives & closing)
-        with m.If(checking | arrives & opening & ~magic):
+        ends = checking | arrives & opening & ~magic
+        with m.If(ends):
             m.d.sync += self.running.eq(checking & (total == 0))
-        with m.If(fetches):
-            m.d.sync += start.eq(self.bus.data)
-        with m.If(interrupts | fetches):
+        retries = delayed(m, delayed(m, ends, 2) & ~self.running) & ~hosted
+        m.d.sync += flash.lag.eq(flash.lag + retries)
+        with m.If(fetches | retries):
+            m.d.sync += start.eq(Mux(retries, isa.FLASH_OFFSET, self.bus.data))
+        with m.If(interrupts | fetches | retries):
             m.d.sync += opening.eq(1), heading.eq(0), copying.eq(0), closing.eq(0), checking.eq(0)
             m.d.sync += hosted.eq(interrupts)
         with m.If(interrupts):
