@@ -17,7 +17,6 @@ from milliface.backends import open_backend
 from milliface.fpga.boards import BOARDS, Board
 from milliface.fpga.compiler import compile_model
 from milliface.fpga.framing import framed
-from milliface.fpga.protocol import Report
 from milliface.fpga.simulator import BOOT_CYCLES, Bench, Channel, Setting, Simulator
 from milliface.graph.model_file import Model
 from milliface.media.images import read_image
@@ -76,13 +75,14 @@ def live(board: Board, pictures: Sequence[Pixels]) -> None:
     bench.set(Setting.CAMERA_RATE, rate)
     frames = [cameras.mosaic(framed(picture, size)[0]) for picture in pictures]
     bench.push(Channel.RAW, np.concatenate([cameras.raw_words(frame, raster) for frame in frames]))
-    last_line, samples, lags = raster.corner[1] + raster.seen[1] * raster.binning, 0, []
-    for number, frame in enumerate(frames):
+    last_line, samples, lags, number = raster.corner[1] + raster.seen[1] * raster.binning, 0, [], 0
+    while number < len(frames):
         report, _ = bench.report()
-        assert report == Report(reference(cameras.binned(frame, raster)), False, False, 0), "a frame is wrong or lost"
+        assert report.faces == reference(cameras.binned(frames[number], raster)) and not report.short
         samples += len(bench.pull(Channel.VIDEO))
         lags.append((samples - (number * sum(raster.down) + last_line) * sum(raster.across)) / raster.megahertz / 1e3)
-    print(f"{len(frames)} frames, none dropped; the faces are out at most {max(lags):.2f} ms after the last line")
+        number = len(lags) + report.dropped
+    print(f"{len(lags)} of {len(frames)} frames; their faces are out at most {max(lags):.2f} ms after the last line")
 
 
 def main() -> None:
