@@ -232,4 +232,7 @@ def test_the_core_needs_no_extra():
         assert main(["detect", sys.argv[1], "--model", "milli-float"]) == 1
     """
     result = subprocess.run([sys.executable, "-c", script, ASTRONAUT], capture_output=True, text=True, check=True)
-    assert result.stderr == 'the onnx back end needs onnx: pip install ".[export]"\n'
+    assert (
+        result.stderr
+        == 'the onnx back end needs onnx: pip install ".[export]" in a clone, or else "milliface[export]"\n'
+    )

@@ -38,4 +38,5 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise MissingExtraError(f'{purpose} needs {error.name}: pip install ".[{extra}]"') from error
+        remedy = f'pip install ".[{extra}]" in a clone, or else "milliface[{extra}]"'
+        raise MissingExtraError(f"{purpose} needs {error.name}: {remedy}") from error

@@ -51,7 +51,8 @@ def test_a_wrong_request_writes_nothing_and_says_why(cli, tmp_path, arguments, s
 def test_a_missing_extra_says_what_to_install(cli, monkeypatch):
     monkeypatch.delitem(sys.modules, link.__name__)
     monkeypatch.setitem(sys.modules, "serial", None)
-    assert cli("fpga", "read", "port") == (1, "", 'the gateware needs serial: pip install ".[fpga]"\n')
+    remedy = 'pip install ".[fpga]" in a clone, or else "milliface[fpga]"'
+    assert cli("fpga", "read", "port") == (1, "", f"the gateware needs serial: {remedy}\n")
 
 
 def test_verilog_is_one_file_that_names_its_ports(cli, tmp_path):
