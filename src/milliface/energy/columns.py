@@ -1,15 +1,22 @@
 """What a log's headings mean, and the numbers and times in the cells below them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from string import ascii_lowercase
 from typing import NamedTuple
+
+import numpy as np
+
+from milliface.arrays import Array
 
 _PREFIXES = {"": 1, "m": 1e-3, "milli": 1e-3, "u": 1e-6, "μ": 1e-6, "micro": 1e-6, "n": 1e-9, "nano": 1e-9, "k": 1e3}
 _SYMBOLS = {"current": "a|amps?|amperes?", "power": "w|watts?", "voltage": "v|volts?", "time": "s|secs?|seconds?"}
 _LONG_TIMES = {"min": 60, "minutes": 60, "h": 3600, "hours": 3600}
 _WORDS = {"time": "time|elapsed|^t$", "current": "current|^i$", "power": "power|^p$", "voltage": "voltage"}
 
-_NUMBER = re.compile(r"([-+]?[.,]?\d[\d.,]*(?:e[-+]?\d+)?)([a-zμ]*)")
+_LETTERS = ascii_lowercase + "μ"
+_NUMBER = re.compile(rf"([-+]?[.,]?\d[\d.,]*(?:e[-+]?\d+)?)([{_LETTERS}]*)")
+_SHAPE = str.maketrans("23456789", "1" * 8)
 _TIDY = str.maketrans(
     {"\N{MINUS SIGN}": "-"}
     | dict.fromkeys(" \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}'\N{RIGHT SINGLE QUOTATION MARK}")
@@ -54,7 +61,7 @@ def split_number(cell: str) -> tuple[str, str] | None:
 def decimal_marks(numbers: Iterable[str]) -> set[str]:
     """Those that some number can only be read with. `1,234` could be read with either."""
     marks = set()
-    for number in set(numbers):
+    for number in numbers:
         last = max(".,", key=number.rfind)
         if number.count(last) > 1:
             marks.add(".,".replace(last, ""))
@@ -63,12 +70,23 @@ def decimal_marks(numbers: Iterable[str]) -> set[str]:
     return marks
 
 
-def as_float(number: str, mark: str) -> float:
-    """Raises `ValueError` unless the other mark only groups thousands."""
+def is_number(digits: str, mark: str) -> bool:
+    """With this decimal mark. The other may only group thousands."""
     other = ".,".replace(mark, "")
-    if other in number and not re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}([{other}]\d{{3}})+([{mark}]\d*)?", number):
-        raise ValueError
-    return float(number.replace(other, "").replace(mark, "."))
+    if other in digits:
+        return bool(re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}([{other}]\d{{3}})+([{mark}]\d*)?", digits))
+    return bool(digits) and digits.count(mark) < 2
+
+
+def shapes_of(cells: Sequence[str]) -> list[str]:
+    """With 1 for every digit but 0. A long column has few shapes, and each is as well formed as its cells."""
+    return "\n".join(cells).translate(_SHAPE).split("\n")
+
+
+def as_floats(cells: Sequence[str], mark: str) -> Array:
+    """Of cells that are all numbers, leaving out their units."""
+    text = "\n".join(cells).translate(_TIDY).casefold().replace(".,".replace(mark, ""), "").replace(mark, ".")
+    return np.array([cell.rstrip(_LETTERS) for cell in text.split("\n")], float)
 
 
 def clock_seconds(cell: str) -> tuple[float, int] | None:

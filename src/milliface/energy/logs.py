@@ -7,7 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from milliface.arrays import Array
-from milliface.energy.columns import as_float, clock_seconds, decimal_marks, split_number, unit_of
+from milliface.energy.columns import (
+    as_floats,
+    clock_seconds,
+    decimal_marks,
+    is_number,
+    shapes_of,
+    split_number,
+    unit_of,
+)
 from milliface.energy.table import read_table
 from milliface.errors import DataError
 
@@ -62,7 +70,7 @@ class _Log:
         if not columns:
             raise self._error("no heading names a time; give the readings a second with --rate")
         column = max(columns, key=lambda column: bool((q := self.table.quantities[column]) and q.scale))
-        times = self._clock(column) if ":" in self._cells(column)[0] else self._elapsed(column)
+        times = self._clock(column) if ":" in self._cells(column, 1)[0] else self._elapsed(column)
         steps = np.diff(times) * (1 if times[-1] >= times[0] else -1)
         if (steps < 0).any():
             raise self._bad(column, int((steps < 0).argmax()) + 1, "times in order; keep one recording in a file")
@@ -84,7 +92,7 @@ class _Log:
 
     def _elapsed(self, column: int) -> Array:
         way_out, quantity = "--time-unit, such as --time-unit ms", self.table.quantities[column]
-        first = split_number(self._cells(column)[0])
+        first = split_number(self._cells(column, 1)[0])
         if self.hints.time_unit or (quantity and quantity.scale) or (first and first[1]):
             return self._numbers(column, self.hints.time_unit, way_out)
         times = self._numbers(column, "s", way_out)
@@ -101,8 +109,8 @@ class _Log:
             raise self._error(f"choose one of {', '.join(repr(headings[column]) for column in columns)} with --column")
         return fitting[0]
 
-    def _cells(self, column: int) -> list[str]:
-        return [cells[column] if column < len(cells) else "" for _, cells in self.table.rows]
+    def _cells(self, column: int, most: int | None = None) -> list[str]:
+        return [cells[column] if column < len(cells) else "" for _, cells in self.table.rows[:most]]
 
     def _numbers(self, column: int, given: str | None, way_out: str) -> Array:
         """In amps, watts, volts or seconds. A unit in the cell outranks that in the heading."""
@@ -114,33 +122,35 @@ class _Log:
             and (stated.kind != quantity.kind or quantity.scale not in (None, stated.scale))
         ):
             raise self._error(f"the heading {heading!r} contradicts the unit {given}; correct one of them")
-        parts = [split_number(cell) or ("", "") for cell in self._cells(column)]
-        units = {word: unit_of(word or given or "") or quantity for word in {word for _, word in parts}}
-        mark, values = self._decimal_mark(column, [digits for digits, _ in parts]), np.empty(len(parts))
-        for row, (digits, word) in enumerate(parts):
-            try:
-                value = as_float(digits, mark)
-            except ValueError:
-                raise self._bad(column, row, f"a number, such as 12{mark}5") from None
-            kind, scale = units[word]
-            if abs(value) > OVERLOAD or kind != quantity.kind:
-                raise self._bad(column, row, f"a {quantity.kind} within the meter's range")
-            if scale is None:
+        cells = self._cells(column)
+        shapes, scales = shapes_of(cells), {}
+        parts = {shape: split_number(shape) or ("", "") for shape in dict.fromkeys(shapes)}
+        mark, in_range = self._decimal_mark(column, shapes, parts), f"a {quantity.kind} within the meter's range"
+        for shape, (digits, word) in parts.items():
+            kind, scales[shape] = unit_of(word or given or "") or quantity
+            if not is_number(digits, mark):
+                raise self._bad(column, shapes.index(shape), f"a number, such as 12{mark}5")
+            if kind != quantity.kind:
+                raise self._bad(column, shapes.index(shape), in_range)
+            if scales[shape] is None:
                 raise self._error(f"{heading!r} has no unit; give it with {way_out}")
-            values[row] = value * scale
-        return values
+        values = as_floats(cells, mark)
+        if (overloads := np.abs(values) > OVERLOAD).any():
+            raise self._bad(column, int(overloads.argmax()), in_range)
+        return np.asarray(values * np.array([scales[shape] for shape in shapes]))
 
-    def _decimal_mark(self, column: int, numbers: list[str]) -> str:
+    def _decimal_mark(self, column: int, shapes: list[str], parts: dict[str, tuple[str, str]]) -> str:
         if self.hints.decimal:
             return self.hints.decimal
-        others = (split_number(cell) for _, cells in self.table.rows for cell in cells)
-        marks = decimal_marks(numbers) or decimal_marks(parts[0] for parts in others if parts)
+        marks = decimal_marks(digits for digits, _ in parts.values())
+        if not marks:
+            others = map(split_number, set(shapes_of([cell for _, cells in self.table.rows for cell in cells])))
+            marks = decimal_marks(other[0] for other in others if other)
         doubtful = ",." if self.table.separator == ";" else ","
-        row = next((row for row, number in enumerate(numbers) if any(mark in number for mark in doubtful)), None)
-        if len(marks) != 1 and row is not None:
-            raise self._bad(
-                column, row, "one clear decimal mark in the column; name it with --decimal . or --decimal ,"
-            )
+        marked = next((shape for shape, (digits, _) in parts.items() if any(mark in digits for mark in doubtful)), None)
+        if len(marks) != 1 and marked:
+            way_out = "name it with --decimal . or --decimal ,"
+            raise self._bad(column, shapes.index(marked), f"one clear decimal mark in the column; {way_out}")
         return marks.pop() if len(marks) == 1 else "."
 
     def _bad(self, column: int, row: int, expected: str) -> DataError:

@@ -49,9 +49,8 @@ def read_table(path: Path) -> Table:
     first = next(column for column, cell in enumerate(head.rows[0][1]) if _has_digits([cell]))
     while not _has_digits(rows[-1][1][first : first + 1]):  # Totals and remarks.
         rows.pop()
-    rows = [
-        row for row in rows if _has_digits(row[1]) or not all(map(contains, head.headings, row[1]))
-    ]  # The header again.
+    # Some meters write the header again from time to time.
+    rows = [row for row in rows if not all(map(contains, head.headings, row[1])) or _has_digits(row[1])]
     for number, cells in rows:
         if (
             len(cells) > len(head.headings)
@@ -72,10 +71,11 @@ def _split(lines: Sequence[tuple[int, str]], separator: str | None) -> list[Row]
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
         else:
             cells = line.split(separator) if separator else [line.strip('"')]
-        cells = [cell.strip() for cell in cells]
+        cells = list(map(str.strip, cells))
         while cells and not cells[-1]:
             cells.pop()
-        if cells and not (re.match(r"#(\s|$)", line) and (_has_digits(cells) or not any(map(quantity_of, cells)))):
+        hashed = line[:2].rstrip() == "#"
+        if cells and not (hashed and (_has_digits(cells) or not any(map(quantity_of, cells)))):
             rows.append((number, cells))
     return rows
 
