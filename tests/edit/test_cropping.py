@@ -5,8 +5,9 @@ from PIL import Image
 
 from milliface import Faces, align, crop, draw
 from milliface.edit.cropping import TEMPLATE
+from milliface.edit.warping import warp
 from tests.clips import panning, write_clip
-from tests.pictures import ASTRONAUT
+from tests.pictures import ASTRONAUT, noise
 
 
 def one_face(box, landmarks=((0, 0),) * 5):
@@ -32,6 +33,15 @@ def test_alignment_undoes_turning_and_scaling(detector, astronaut, degrees, scal
     moved = one_face([0, 0, 1, 1], cv2.transform(faces.landmarks - 0.5, matrix)[0] + 0.5)
     (got,), (wanted,) = align(cv2.warpAffine(astronaut, matrix, (1800, 1800)), moved), align(astronaut, faces)
     assert np.abs(got.astype(int) - wanted).mean() < 4
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_warping_equals_pillows_inside_and_outside_the_picture(seed):
+    random = np.random.default_rng(seed)
+    image = noise(40, 50)[: random.integers(1, 40), 3 : random.integers(4, 50)]
+    (a, b, c), (d, e, f) = random.uniform(-1.5, 1.5, (2, 3)) * [1, 1, 4] + [0, 0, 3]
+    wanted = Image.fromarray(image).transform((31, 31), Image.AFFINE, (a, b, c, d, e, f), Image.BILINEAR)
+    assert np.abs(warp(image, 31, complex(c, f), complex(a, d), complex(b, e)).astype(int) - wanted).max() <= 2
 
 
 def test_the_command_names_crops_after_their_source(cli, astronaut, tmp_path):

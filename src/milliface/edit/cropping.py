@@ -1,9 +1,9 @@
 """Cutting faces out."""
 
 import numpy as np
-from PIL import Image
 
-from milliface.arrays import Array, Pixels
+from milliface.arrays import Pixels
+from milliface.edit.warping import warp
 from milliface.errors import UsageError
 from milliface.faces import Faces
 from milliface.media.pixels import Picture, as_rgb
@@ -30,26 +30,24 @@ def crop(picture: Picture, faces: Faces, *, margin: float = MARGIN) -> list[Pixe
 
 def align(picture: Picture, faces: Faces, *, size: int = TEMPLATE_SIZE) -> list[Pixels]:
     """Each face turned, scaled and moved onto the five-point template. Black fills what the picture lacks."""
-    pixels = as_rgb(picture)
-    return [_aligned(pixels, landmarks, size) for landmarks in faces.landmarks]
+    # Points are complex numbers here, so a similarity from the crop to the picture is `turn * point + shift`.
+    pixels, found = as_rgb(picture), faces.landmarks @ [1, 1j]
+    wanted, spread = (TEMPLATE + 0.5) @ [1, 1j] * size / TEMPLATE_SIZE, found - found.mean(1, keepdims=True)
+    fits = spread.conj() @ wanted
+    turns = np.divide((np.abs(spread) ** 2).sum(1), fits, out=np.ones_like(fits), where=fits != 0)
+    shifts = found.mean(1) - turns * wanted.mean()
+    return [_aligned(pixels, *each, size) for each in zip(turns.tolist(), shifts.tolist(), strict=True)]
 
 
-def _aligned(pixels: Pixels, landmarks: Array, size: int) -> Pixels:
-    """Points are complex numbers here, so a similarity is `turn * point + shift`."""
-    found, wanted = landmarks @ [1, 1j], (TEMPLATE + 0.5) @ [1, 1j] * size / TEMPLATE_SIZE
-    spread = found - found.mean()
-    turn = 1 / (np.vdot(spread, wanted) / np.vdot(spread, spread)) if spread.any() else 1 + 0j
-    shift = found.mean() - turn * wanted.mean()  # From the crop to the picture.
-    corners = (turn * size * np.array([0, 1, 1j, 1 + 1j]) + shift).view(float).reshape(4, 2)
-    (left, top), (right, bottom) = (corners.min(0) - 2).clip(0).astype(int), (corners.max(0) + 2).clip(0).astype(int)
+def _aligned(pixels: Pixels, turn: complex, shift: complex, size: int) -> Pixels:
+    corners = [turn * size * corner + shift for corner in (0, 1, 1j, 1 + 1j)]
+    xs, ys = [corner.real for corner in corners], [corner.imag for corner in corners]
+    left, top, right, bottom = (max(int(edge), 0) for edge in (min(xs) - 2, min(ys) - 2, max(xs) + 2, max(ys) + 2))
     part = pixels[top:bottom, left:right]
     if not part.size:
         return np.zeros((size, size, 3), np.uint8)
     # Interpolation reads four pixels, so a large face is first averaged down to within 1.5 times the crop's scale.
     height, width = (max(round(side / max(abs(turn) / 1.5, 1)), 1) for side in part.shape[:2])
-    matrix = np.array([[turn.real, -turn.imag, shift.real - left], [turn.imag, turn.real, shift.imag - top]])
-    matrix *= [[width / part.shape[1]], [height / len(part)]]
-    image = Image.fromarray(resize(part, height, width))
-    return np.array(
-        image.transform((size, size), Image.Transform.AFFINE, matrix.ravel().tolist(), Image.Resampling.BILINEAR)
-    )
+    grid = shift - complex(left, top), turn, turn * 1j
+    shrunk = [complex(point.real * width / part.shape[1], point.imag * height / len(part)) for point in grid]
+    return warp(resize(part, height, width), size, *shrunk)
