@@ -51,3 +51,8 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item], threa
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def on_all_cores(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """For work in NumPy. Beyond a few threads, they would only wait for each other's turn in the interpreter."""
+    return ordered_map(function, items, min(available_cpus(), 4))

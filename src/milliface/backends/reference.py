@@ -5,6 +5,7 @@ Wherever an image or a tensor is taken, a stack of them will do too.
 
 from collections.abc import Iterator, Mapping
 from functools import reduce
+from operator import iadd
 from time import perf_counter
 
 import numpy as np
@@ -77,10 +78,11 @@ def windows(node: Node, source: Array, fill: float) -> list[Array]:
 def _weighted_sum(node: Filter, source: Array, fill: int, dtype: type[np.number]) -> Array:
     weight, taps = node.weight.astype(dtype).reshape(len(node.weight), -1), windows(node, source, fill)
     if isinstance(node, Conv):
-        patches = np.concatenate(taps, axis=-1, dtype=dtype)
+        patches = np.concatenate(taps, axis=-1, dtype=dtype) if len(taps) > 1 else taps[0].astype(dtype, copy=False)
         total: Array = (patches.reshape(-1, patches.shape[-1]) @ weight.T).reshape(*patches.shape[:-1], -1)
         return total
-    return np.asarray(sum(tap * factor for tap, factor in zip(taps, weight.T.copy(), strict=True)))
+    factors = weight.T[:, None].repeat(taps[0].shape[-2], 1)  # As long as a row, and so are NumPy's loops.
+    return reduce(iadd, map(np.multiply, taps, factors))
 
 
 def _float_sum(node: Filter | Add, inputs: list[Array]) -> Array:

@@ -34,9 +34,8 @@ COMMANDS = {
 
 def program() -> int:
     """`main`, with the settings that suit a whole process."""
-    if sys.argv[1:2] != ["quantize"]:
-        # Starting BLAS's threads takes longer than a detection does, and they go on spinning beside ours.
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Starting BLAS's threads takes longer than a detection does, and they go on spinning beside ours.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # Searching the imported modules for garbage, as they load and at exit, would take a sixth of a short run.

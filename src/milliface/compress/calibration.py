@@ -19,6 +19,7 @@ from milliface.models.family import Family, Search, least_logit
 from milliface.models.mtcnn import Mtcnn
 from milliface.models.mtcnn_networks import SIDES
 from milliface.models.single_shot import NETWORK
+from milliface.parallel import on_all_cores
 from milliface.progress import progress
 from milliface.resize import scaled
 
@@ -45,14 +46,21 @@ def calibration_crops(
     wanted = count if searcher == NETWORK else -(-count // CROPS_A_CASCADE_PHOTO)
     chosen, any_faces = random.permutation(len(photos))[:wanted], False
     crops: dict[str, list[Array]] = {name: [] for name in model.graphs}
-    for turn, index in enumerate(progress(chosen, "photos")):
+
+    def search(index: int) -> tuple[Pixels, Pixels, list[Array]] | ImageError:
         try:
             photo = read_image(photos[index])
         except ImageError as error:
-            on_error(error)
+            return error
+        searched = scaled(photo, min(SEARCH_SIDE / max(photo.shape), 1))
+        return photo, searched, _stages(family, searched, (photo.shape[0], photo.shape[1]))
+
+    for turn, outcome in enumerate(progress(on_all_cores(search, chosen), "photos", len(chosen))):
+        if isinstance(outcome, ImageError):
+            on_error(outcome)
             continue
-        searched, share = scaled(photo, min(SEARCH_SIDE / max(photo.shape), 1)), len(range(turn, count, len(chosen)))
-        *proposals, faces = _stages(family, searched, (photo.shape[0], photo.shape[1]))
+        photo, searched, (*proposals, faces) = outcome
+        share = len(range(turn, count, len(chosen)))
         any_faces |= len(faces) > 0
         crops[searcher] += [_crop(photo, boxes_of(faces), random, *CROPS[searcher]) for _ in range(share)]
         for (name, each), boxes in zip(PROPOSALS_A_CROP.items(), proposals, strict=False):

@@ -8,6 +8,7 @@ linear layer can, and its bias takes up the mean of what is left.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from milliface.errors import UsageError
 from milliface.graph import IMAGE, Conv, Encoding, Filter, Graph
 from milliface.graph.arithmetic import in_lanes, in_quads, pixel_pitch
 from milliface.graph.model_file import Model
+from milliface.parallel import on_all_cores
 from milliface.progress import progress
 
 PRECISIONS = ("int8", "float16", "fixed16")
@@ -77,8 +79,8 @@ def quantize_graph(graph: Graph, crops: Sequence[Pixels]) -> Graph:
         nodes.append(node)
         if isinstance(node, Filter):
             nodes[-1] = _quantize_filter(node, float_inputs, integer_inputs, encodings, origins.get(node.name, 0))
-        floats[node.name] = [evaluate(node, inputs, {}) for inputs in float_inputs]
-        integers[node.name] = [evaluate(nodes[-1], inputs, encodings) for inputs in integer_inputs]
+        floats[node.name] = list(on_all_cores(partial(evaluate, node, encodings={}), float_inputs))
+        integers[node.name] = list(on_all_cores(partial(evaluate, nodes[-1], encodings=encodings), integer_inputs))
         for name in set(node.inputs):
             if graph.readers[name][-1] is node:
                 del floats[name], integers[name]
@@ -128,21 +130,27 @@ def _moments(
 ) -> tuple[Array, Array, Array, Array]:
     """The integer inputs' mean and covariance, the wanted sums' mean, and their covariance with the inputs."""
     linear = replace(node, inputs=node.inputs[:1], relu=False, slope=None)
-    random, size = np.random.default_rng(0), node.weight[0].size
+    size = node.weight[0].size
     sets = 1 if isinstance(node, Conv) else len(node.weight)  # Each depthwise filter has inputs of its own.
-    square, cross = np.zeros((sets, size + 1, size + 1)), np.zeros((len(node.weight), size + 1))
-    for real, stored in zip(floats, integers, strict=True):
+
+    def sums(crop: int) -> tuple[Array, Array]:
+        real, stored = floats[crop], integers[crop]
         target = evaluate(linear, real[:1], {})
-        if node.shortcut:
-            target += real[1] - encodings[node.shortcut].decode(stored[1])
         cells = target.shape[:-1]
-        at = np.unravel_index(random.permutation(math.prod(cells))[:SAMPLES_A_CROP], cells)
-        target = (target[at] / encodings[node.name].scale).astype(np.float64)
+        at = np.unravel_index(np.random.default_rng(crop).permutation(math.prod(cells))[:SAMPLES_A_CROP], cells)
+        target = target[at]
+        if node.shortcut:
+            target += real[1][at] - encodings[node.shortcut].decode(stored[1][at])
+        target = (target / encodings[node.name].scale).astype(np.float64)
         taps = np.stack([tap[at] for tap in windows(node, stored[0], encodings[node.inputs[0]].zero_point)], 1)
-        inputs = np.ones((sets, len(taps), size + 1))
-        inputs[..., :-1] = taps.reshape(1, len(taps), -1) if isinstance(node, Conv) else taps.transpose(2, 0, 1)
-        square += inputs.swapaxes(1, 2) @ inputs
-        cross += (target.T.reshape(sets, -1, len(taps)) @ inputs).reshape(cross.shape)
+        inputs = np.ones((sets, size + 1, len(taps)))
+        inputs[:, :-1] = taps.reshape(len(taps), size, sets).T
+        return inputs @ inputs.mT, target.T.reshape(sets, -1, len(taps)) @ inputs.mT
+
+    square, cross = np.zeros((sets, size + 1, size + 1)), np.zeros((len(node.weight), size + 1))
+    for its_square, its_cross in on_all_cores(sums, range(len(floats))):
+        square += its_square
+        cross += its_cross.reshape(cross.shape)
     square, cross = square / square[0, -1, -1], cross / square[0, -1, -1]
     mean, target_mean = square[:, -1, :-1], cross[:, -1]
     covariance = square[:, :-1, :-1] - mean[:, :, None] * mean[:, None]

@@ -6,6 +6,7 @@ weights absorb the differences.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from milliface.arrays import Array, Pixels
 from milliface.backends.base import FRACTION_BITS
 from milliface.backends.reference import trace
 from milliface.graph import IMAGE, Add, Concat, Conv, Encoding, Filter, Graph, MaxPool, Node
+from milliface.parallel import on_all_cores
 from milliface.progress import progress
 
 CLIPPING_COST = 4
@@ -30,11 +32,10 @@ Ranges = Mapping[str, tuple[Array, Array]]
 def measure_ranges(graph: Graph, crops: Sequence[Pixels]) -> Ranges:
     """The low and high end of each channel of each tensor, where clipping costs as much as it saves in rounding."""
     extremes, cells = defaultdict(list), Counter[str]()
-    for crop in progress(crops, "crops"):
-        for name, values in trace(graph, crop):
-            stack = values.reshape(-1, *values.shape[-3:])
-            extremes[name].append(np.stack([stack.min(1).min(1), stack.max(1).max(1)], axis=1))
-            cells[name] += values[..., 0].size
+    for tensors in progress(on_all_cores(partial(_extremes, graph), crops), "crops", len(crops)):
+        for name, ends, count in tensors:
+            extremes[name].append(ends)
+            cells[name] += count
     ranges = {}
     for name, seen in extremes.items():
         ends = np.concatenate(seen)
@@ -46,6 +47,12 @@ def measure_ranges(graph: Graph, crops: Sequence[Pixels]) -> Ranges:
         low, high = SHARES[best] * limits
         ranges[name] = low, high
     return ranges | {n.name: ranges[graph.readers[n.name][0].name] for n in graph.nodes if is_only_pooled(graph, n)}
+
+
+def _extremes(graph: Graph, crop: Pixels) -> list[tuple[str, Array, int]]:
+    """For each tensor: its name, (images, 2, channels) lowest and highest values, and its number of cells."""
+    stacks = ((name, values.reshape(-1, *values.shape[-3:])) for name, values in trace(graph, crop))
+    return [(name, np.stack([s.min(1).min(1), s.max(1).max(1)], axis=1), s[..., 0].size) for name, s in stacks]
 
 
 def is_only_pooled(graph: Graph, node: Node) -> bool:

@@ -10,11 +10,15 @@ import numpy as np
 
 from milliface.arrays import Array
 from milliface.graph.arithmetic import LANE_BUDGET, lane_load
+from milliface.parallel import on_all_cores
 
 SWEEPS = 3
 
 BLOCK = 32
 """The effect of all other weights on this many is worked out at once, as one product of matrices."""
+
+VALUES_AT_ONCE = 1 << 21
+"""A large layer's channels are shared among threads, in parts with about this many weights over all their scales."""
 
 
 def fitting_steps(weights: Array, lanes: Array) -> Array:
@@ -32,10 +36,19 @@ def round_weights(weights: Array, covariance: Array, lanes: Array, steps: Array)
         lanes: (inputs,), the number of the int16 lane in which each input's product is summed.
         steps: (channels, choices), what one integer might stand for.
     """
-    wanted, budget = weights[:, None] / steps[..., None], _Budget(lanes, steps.shape)
-    integers = _round_in_turn(wanted, covariance, budget)
-    best = (_descend(integers, wanted, covariance, budget) * steps**2).argmin(1)
-    return integers[np.arange(len(weights)), best], best
+    order = np.argsort(-np.einsum("cii->i", covariance), kind="stable")
+    factor = np.linalg.cholesky(np.linalg.inv(covariance[:, order][:, :, order]))
+
+    def rounded(channels: Array) -> tuple[Array, Array]:
+        wanted, budget = weights[channels, None] / steps[channels, :, None], _Budget(lanes, steps[channels].shape)
+        own = channels if len(covariance) > 1 else slice(None)
+        integers = _round_in_turn(wanted, order, factor[own], budget)
+        best = (_descend(integers, wanted, covariance[own], budget) * steps[channels] ** 2).argmin(1)
+        return integers[np.arange(len(channels)), best], best
+
+    parts = min(math.ceil(weights.size * steps.shape[1] / VALUES_AT_ONCE), len(weights))
+    integers, best = zip(*on_all_cores(rounded, np.array_split(np.arange(len(weights)), parts)), strict=True)
+    return np.concatenate(integers), np.concatenate(best)
 
 
 class _Budget:
@@ -65,9 +78,7 @@ def _times(values: Array, matrices: Array) -> Array:
     return np.asarray(values.reshape(math.prod(values.shape[:2]), -1) @ matrices[0]).reshape(*values.shape[:2], -1)
 
 
-def _round_in_turn(wanted: Array, covariance: Array, budget: _Budget) -> Array:
-    order = np.argsort(-np.einsum("cii->i", covariance), kind="stable")
-    factor = np.linalg.cholesky(np.linalg.inv(covariance[:, order][:, :, order]))
+def _round_in_turn(wanted: Array, order: Array, factor: Array, budget: _Budget) -> Array:
     integers, errors = np.zeros_like(wanted), np.zeros_like(wanted)
     for block in _blocks(len(order)):
         rows, own = factor[:, block], np.zeros(wanted[..., block].shape)
