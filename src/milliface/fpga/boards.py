@@ -92,7 +92,7 @@ BOARDS = {
     ),
     "ulx3s": Board(
         ULX3S_85F_Platform,
-        112.5,
+        87.5,
         VGA,
         [
             _group("flash", attrs=_PULLED_UP, select="R2", data="W2 V2 Y2 W1"),

@@ -22,6 +22,7 @@ from milliface.fpga.devices import Writes
 from milliface.fpga.gateware import dvi, i2c, serial
 from milliface.fpga.gateware.camera import DOMAIN, later
 from milliface.fpga.gateware.parts import Wire, delayed, lingering
+from milliface.fpga.gateware.primitives import spread
 from milliface.fpga.gateware.system import System
 
 _CROSSING = 2
@@ -76,7 +77,11 @@ class Top(Elaboratable):
             awake.append(delayed(m, awake[-1] & ~lingering(m, ~awake[-1], round(seconds * self.hertz))))
         m.d.comb += _buffer(m, "o", camera.run).o.eq(Cat(awake[1:3]))
         tables = {"sensor": board.sensor, "transmitter": board.transmitter}
-        done = [self._set_up(m, name, request(name), writes, awake[-1]) for name, writes in tables.items() if writes]
+        done = [
+            self._set_up(m, name, request(name), writes, asleep=spread(m, platform, ~awake[-1], 1, 1)[0])
+            for name, writes in tables.items()
+            if writes
+        ]
 
         working, beat = Signal(), Signal()
         m.d.sync += working.eq(system.running & ~system.waiting), beat.eq(beat ^ (working & system.waiting))
@@ -85,10 +90,10 @@ class Top(Elaboratable):
             m.d.comb += _buffer(m, "o", getattr(led, "g", led)).o.eq(lit)
         return m
 
-    def _set_up(self, m: Module, name: str, bus: Any, writes: Writes, awake: Wire) -> Wire:
+    def _set_up(self, m: Module, name: str, bus: Any, writes: Writes, asleep: Wire) -> Wire:
         """Where there are two sensors, both get the same writes, and the first answers."""
         writer = i2c.I2cWriter(writes, round(self.hertz / (4 * i2c.RATE)))
-        m.submodules[name] = ResetInserter(~awake)(writer)
+        m.submodules[name] = ResetInserter(asleep)(writer)
         for port, released, line in ((bus.scl, writer.scl, writer.scl_in), (bus.sda, writer.sda, writer.sda_in)):
             pins = _buffer(m, "io", port)
             m.d.comb += pins.o.eq(0), pins.oe.eq(~released), line.eq(pins.i[0])
