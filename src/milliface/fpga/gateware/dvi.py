@@ -46,10 +46,11 @@ class Dvi(wiring.Component):
 
 def _encoded(m: Module, level: Wire, control: Wire, active: Wire) -> Wire:
     """Transition-minimised, and then inverted wherever that keeps ones and zeros in balance."""
-    flipped = sum(level) + ~level[0] > 4
+    flipped, inverts, ones = Signal(), Signal(), Signal(4)
+    m.d.comb += flipped.eq(sum(level) + ~level[0] > 4)
     few = later(m, Cat(*accumulate(level, lambda last, bit: last ^ bit ^ flipped), ~flipped))
-    active, excess, ones = later(m, active), register(signed(5)), sum(few[:8])
-    inverts = Mux((excess == 0) | (ones == 4), ~few[8], excess[-1] == (ones < 4))
+    active, excess = later(m, active), register(signed(5))
+    m.d.comb += ones.eq(sum(few[:8])), inverts.eq(Mux((excess == 0) | (ones == 4), ~few[8], excess[-1] == (ones < 4)))
     word = Cat(few[:8] ^ inverts.replicate(8), few[8], inverts)
     m.d[camera.DOMAIN] += excess.eq(Mux(active, excess + sum(word) - 5, 0))
     return later(m, Mux(active, word, Array(Const(each, 10) for each in _CONTROLS)[later(m, control)]))
