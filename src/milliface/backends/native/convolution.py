@@ -46,6 +46,10 @@ class ConvKernel(Kernel):
         """Bytes in the vectors of a tile of this many channels, which fills four of them or else two."""
         return min(self.isa.width, 2 * channels)
 
+    def sums_width(self, channels: int) -> int:
+        """Where one vector can hold the sums of two, it does until they are finished."""
+        return self.width(channels) if self.finish.slim else min(self.isa.width, 4 * channels)
+
     def layout(self, channels: int) -> Record:
         weights = (self.window.height, self.quads, 1 + self.split, channels, 4)
         return np.dtype([("weights", "i1", weights), ("bias", "i4", channels), *self.finish.fields(channels)])
@@ -65,14 +69,19 @@ class ConvKernel(Kernel):
             runs.append(tiles.tobytes())
         return b"".join(runs)
 
-    def emit(self, row: Row, most_pixels: int = 4) -> None:
+    def _tile_pixels(self, channels: int) -> tuple[int, ...]:
+        vectors = 4 * channels // self.sums_width(channels)
+        # It takes eight sums at once to hide a multiplication's latency.
+        return (8, 4, 1) if vectors == 1 else (min(self.isa.accumulators // vectors, 4), 1)
+
+    def emit(self, row: Row, one_pixel: bool = False) -> None:
         parameters = row.parameters
         for first, end, channels in channel_runs(self.pitch, self.isa.width):
             size, count = self.layout(channels).itemsize, (end - first) // channels
-            most = min(self.isa.accumulators * self.width(channels) // (4 * channels), most_pixels)
+            sizes = (1,) if one_pixel else self._tile_pixels(channels)
             with row.code.loop(0, count) as index:
                 tile, channel = parameters + index * size, first + index * channels
-                for x, pixels in row.code.tiles(row.start, row.stop, dict.fromkeys((most, 1))):
+                for x, pixels in row.code.tiles(row.start, row.stop, sizes):
                     self._emit_tile(row, tile, channel, channels, x, pixels)
             parameters += count * size
 
@@ -89,7 +98,7 @@ class ConvKernel(Kernel):
         ]
 
     def _emit_tile(self, row: Row, tile: Value, channel: Value, channels: int, x: Value, pixels: int) -> None:
-        width, layout = self.width(channels), self.layout(channels)
+        width, layout = self.sums_width(channels), self.layout(channels)
         bias = [
             tile.load(vector(I32, width // 4), offset_of(layout, "bias") + at) for at in range(0, 4 * channels, width)
         ]
@@ -103,7 +112,9 @@ class ConvKernel(Kernel):
                 for first in range(0, unroll, self.group):
                     if quads := [number for number in used if first <= number < first + self.group]:
                         self._accumulate(sums, source + column + quad * 4, weights, quads, quad_bytes)
-        for pixel, vectors in enumerate(sums):
+        parts = np.arange(width // 4).reshape(-1, self.width(channels) // 4)
+        for pixel, totals in enumerate(sums):
+            vectors = [total.shuffle(lanes) for total in totals for lanes in parts]
             at = (x + pixel) * self.pitch + channel
             shortcut = self.finish.second_input(row, x + pixel, self.pitch) + channel
             halves = [

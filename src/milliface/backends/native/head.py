@@ -52,7 +52,7 @@ class HeadKernel(Kernel):
             logits = [self._logit(row, x, index) for index in range(self.gates)]
             with code.when(reduce(Value.max, logits) >= floor) if logits else nullcontext():
                 if logits:
-                    self.conv.emit(replace(whole, start=x, stop=x + 1), most_pixels=1)
+                    self.conv.emit(replace(whole, start=x, stop=x + 1), one_pixel=True)
                 with code.loop(0, self.per_cell) as index:
                     prediction = row.target + x * 2 * self.conv.pitch + index * PREDICTION_BYTES
                     with code.when(prediction.load(I16).cast(I64) >= floor):
