@@ -233,6 +233,5 @@ def test_the_core_needs_no_extra():
     """
     result = subprocess.run([sys.executable, "-c", script, ASTRONAUT], capture_output=True, text=True, check=True)
     assert (
-        result.stderr
-        == 'the onnx back end needs onnx: pip install ".[export]" in a clone, or else "milliface[export]"\n'
+        result.stderr == 'the onnx back end needs onnx: pip install ".[onnx]" in a clone, or else "milliface[onnx]"\n'
     )

@@ -23,7 +23,7 @@ from milliface.graph import IMAGE, Filter, Graph
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read when the library loads.
 
-with needs_extra("export", "the onnx back end"):
+with needs_extra("onnx", "the onnx back end"):
     import onnx  # noqa: F401  # So that its absence is this back end's error.
     import onnxruntime
 

@@ -11,7 +11,7 @@ from milliface.backends.portable import Activation, Grid, Portable
 from milliface.errors import needs_extra
 from milliface.graph import IMAGE, Add, Concat, Depthwise, Filter, MaxPool, Node, Upsample
 
-with needs_extra("export", "ONNX"):
+with needs_extra("onnx", "ONNX"):
     import onnx
     from onnx import helper, numpy_helper
 

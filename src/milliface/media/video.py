@@ -26,7 +26,7 @@ FILE_FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,ogg,asf,mxf,dv,nut,ivf,h264,hev
 
 STREAM_TIMEOUT = 20
 
-# Before 19, which needs Python 3.12, PyAV refuses a file whose title is not UTF-8 unless it is told otherwise.
+# Before 19, PyAV refuses a file whose title is not UTF-8 unless it is told otherwise.
 _LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 
 
@@ -44,7 +44,8 @@ class Video(Clip):
         decoder = self.stream.codec_context
         check_size(self.name, decoder.width, decoder.height)
         self.is_live = is_stream(source) and not self.container.duration
-        self.rate = self.stream.guessed_rate or self.stream.average_rate or Fraction(25)
+        rate = self.stream.guessed_rate or self.stream.average_rate or Fraction(25)
+        self.rate = Fraction(rate.numerator, rate.denominator)
         self.length = self.stream.frames or None
         decoder.thread_count = threads
         decoder.thread_type = "SLICE" if self.is_live else "AUTO"  # Threads by frame would add delay.
@@ -75,7 +76,7 @@ class Video(Clip):
             for packet in self.container.demux():
                 if packet.pts is not None and packet.time_base:
                     end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-                if packet.stream.type == "audio" and packet.size and self.sound is not None:
+                if isinstance(packet.stream, av.AudioStream) and packet.size and self.sound is not None:
                     self.sound.append(packet)
                 for frame in self._frames_of(packet, may_fail=self.is_live or last is None):
                     stamp = frame.pts if frame.best_effort_timestamp is None else frame.best_effort_timestamp

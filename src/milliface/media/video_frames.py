@@ -30,6 +30,7 @@ class VideoFrame(Frame):
         signs = () if self.matrix is None else np.sign(np.rint(self.matrix[[0, 1, 3, 4]] / 65536)).astype(int)
         self._orientation = ORIENTATION_OF_SIGNS.get(tuple(signs))
         rgb = converter.reformat(raw, format="rgb24", threads=threads).to_ndarray()
+        assert raw.time is not None
         super().__init__(contiguous(upright(rgb, self._orientation)), index, raw.time)
 
     def encodable(self) -> av.VideoFrame:

@@ -114,9 +114,9 @@ class _Copy:
             self.output.mux(packet)
         while self.sound:
             packet = self.sound.popleft()
-            if packet.stream.index not in self.audio:
+            if packet.stream_index not in self.audio:
                 continue
-            stream, copied = self.audio[packet.stream.index]
+            stream, copied = self.audio[packet.stream_index]
             if copied:
                 packet.stream = stream
                 self.output.mux(packet)
