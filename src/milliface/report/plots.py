@@ -32,33 +32,34 @@ def threads_figure(records: Sequence[Record]) -> Figure:
     sizes = _grouped(records, "size")
     figure, panels = _panels(len(sizes))
     for axes, (size, own) in zip(panels, sizes.items(), strict=True):
-        _lines(axes, own, "threads", "median_ms", legend=axes is panels[0])
+        _lines(axes, own, "threads", "median_ms")
         axes.set(title=size, xlabel="threads", ylabel="median ms", ylim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    add_legend(figure, _grouped(records, "model"))
     return figure
 
 
 def accuracy_figure(records: Sequence[Record]) -> Figure:
     figure, panels = _panels(len(SUBSETS))
     for axes, subset in zip(panels, SUBSETS, strict=True):
-        _lines(axes, records, "median_ms", subset, legend=axes is panels[0])
+        _lines(axes, records, "median_ms", subset)
         axes.set(title=subset, xlabel="ms a detection, on one thread", ylabel="average precision, %", xscale="log")
         axes.xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
+    add_legend(figure, _grouped(records, "model"))
     return figure
 
 
 def occlusion_figure(records: Sequence[Record]) -> Figure:
     """Each model's sensitivity in each category, with one panel for each kind of input."""
-    inputs, models = _grouped(records, "input"), list(_grouped(records, "model"))
+    inputs = _grouped(records, "input")
     categories = list(
         dict.fromkeys((record["by"], record["category"]) for record in records if record["by"] != "folder")
     )
-    figure, panels = _panels(len(inputs), 1.2 + 0.3 * len(categories))
+    figure, panels = _panels(len(inputs), 1.5 + 0.3 * len(categories))
     for axes, (name, own) in zip(panels, inputs.items(), strict=True):
-        dots = []
         for found in _grouped(own, "model").values():
             values = {(record["by"], record["category"]): record["sensitivity"] for record in found}
-            dots += axes.plot(
+            axes.plot(
                 np.array([values.get(key) for key in categories], float),
                 range(len(categories)),
                 "o",
@@ -71,8 +72,7 @@ def occlusion_figure(records: Sequence[Record]) -> Figure:
         ]
         axes.set_yticks(range(len(labels)), labels, parse_math=False)
         axes.set(title=f"{name} input", xlabel="sensitivity, %", xlim=(0, 100), ylim=(len(labels) - 0.5, -0.5))
-        if axes is panels[0]:
-            add_legend(axes, dots, models, "lower left")
+    add_legend(figure, _grouped(records, "model"))
     return figure
 
 
@@ -83,7 +83,7 @@ def _grouped(records: Sequence[Record], key: str) -> dict[str, list[Record]]:
     return groups
 
 
-def _panels(count: int, height: float = 3.6) -> tuple[Figure, list[Axes]]:
+def _panels(count: int, height: float = 3.9) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(12, height), layout="constrained")
     panels = list(figure.subplots(1, count, squeeze=False).flat)
     for axes in panels:
@@ -91,8 +91,6 @@ def _panels(count: int, height: float = 3.6) -> tuple[Figure, list[Axes]]:
     return figure, panels
 
 
-def _lines(axes: Axes, records: Sequence[Record], x: str, y: str, *, legend: bool) -> None:
-    models = _grouped(records, "model")
-    lines = [axes.plot([each[x] for each in own], [each[y] for each in own], "o-")[0] for own in models.values()]
-    if legend:
-        add_legend(axes, lines, list(models))
+def _lines(axes: Axes, records: Sequence[Record], x: str, y: str) -> None:
+    for own in _grouped(records, "model").values():
+        axes.plot([each[x] for each in own], [each[y] for each in own], "o-")
