@@ -53,6 +53,6 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item], threa
         pool.shutdown(cancel_futures=True)
 
 
-def on_all_cores(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """For work in NumPy. Beyond a few threads, they would only wait for each other's turn in the interpreter."""
+def on_few_cores(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """At most four: this is for work on small NumPy arrays, where threads take turns in the interpreter."""
     return ordered_map(function, items, min(available_cpus(), 4))

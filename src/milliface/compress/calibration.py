@@ -19,7 +19,7 @@ from milliface.models.family import Family, Search, least_logit
 from milliface.models.mtcnn import Mtcnn
 from milliface.models.mtcnn_networks import SIDES
 from milliface.models.single_shot import NETWORK
-from milliface.parallel import on_all_cores
+from milliface.parallel import on_few_cores
 from milliface.progress import progress
 from milliface.resize import scaled
 
@@ -55,7 +55,7 @@ def calibration_crops(
         searched = scaled(photo, min(SEARCH_SIDE / max(photo.shape), 1))
         return photo, searched, _stages(family, searched, (photo.shape[0], photo.shape[1]))
 
-    for turn, outcome in enumerate(progress(on_all_cores(search, chosen), "photos", len(chosen))):
+    for turn, outcome in enumerate(progress(on_few_cores(search, chosen), "photos", len(chosen))):
         if isinstance(outcome, ImageError):
             on_error(outcome)
             continue

@@ -22,7 +22,7 @@ from milliface.errors import UsageError
 from milliface.graph import IMAGE, Conv, Encoding, Filter, Graph
 from milliface.graph.arithmetic import in_lanes, in_quads, pixel_pitch
 from milliface.graph.model_file import Model
-from milliface.parallel import on_all_cores
+from milliface.parallel import on_few_cores
 from milliface.progress import progress
 
 PRECISIONS = ("int8", "float16", "fixed16")
@@ -79,8 +79,8 @@ def quantize_graph(graph: Graph, crops: Sequence[Pixels]) -> Graph:
         nodes.append(node)
         if isinstance(node, Filter):
             nodes[-1] = _quantize_filter(node, float_inputs, integer_inputs, encodings, origins.get(node.name, 0))
-        floats[node.name] = list(on_all_cores(partial(evaluate, node, encodings={}), float_inputs))
-        integers[node.name] = list(on_all_cores(partial(evaluate, nodes[-1], encodings=encodings), integer_inputs))
+        floats[node.name] = list(on_few_cores(partial(evaluate, node, encodings={}), float_inputs))
+        integers[node.name] = list(on_few_cores(partial(evaluate, nodes[-1], encodings=encodings), integer_inputs))
         for name in set(node.inputs):
             if graph.readers[name][-1] is node:
                 del floats[name], integers[name]
@@ -148,7 +148,7 @@ def _moments(
         return inputs @ inputs.mT, target.T.reshape(sets, -1, len(taps)) @ inputs.mT
 
     square, cross = np.zeros((sets, size + 1, size + 1)), np.zeros((len(node.weight), size + 1))
-    for its_square, its_cross in on_all_cores(sums, range(len(floats))):
+    for its_square, its_cross in on_few_cores(sums, range(len(floats))):
         square += its_square
         cross += its_cross.reshape(cross.shape)
     square, cross = square / square[0, -1, -1], cross / square[0, -1, -1]

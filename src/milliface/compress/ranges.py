@@ -14,7 +14,7 @@ from milliface.arrays import Array, Pixels
 from milliface.backends.base import FRACTION_BITS
 from milliface.backends.reference import trace
 from milliface.graph import IMAGE, Add, Concat, Conv, Encoding, Filter, Graph, MaxPool, Node
-from milliface.parallel import on_all_cores
+from milliface.parallel import on_few_cores
 from milliface.progress import progress
 
 CLIPPING_COST = 4
@@ -32,7 +32,7 @@ Ranges = Mapping[str, tuple[Array, Array]]
 def measure_ranges(graph: Graph, crops: Sequence[Pixels]) -> Ranges:
     """The low and high end of each channel of each tensor, where clipping costs as much as it saves in rounding."""
     extremes, cells = defaultdict(list), Counter[str]()
-    for tensors in progress(on_all_cores(partial(_extremes, graph), crops), "crops", len(crops)):
+    for tensors in progress(on_few_cores(partial(_extremes, graph), crops), "crops", len(crops)):
         for name, ends, count in tensors:
             extremes[name].append(ends)
             cells[name] += count

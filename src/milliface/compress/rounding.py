@@ -10,7 +10,7 @@ import numpy as np
 
 from milliface.arrays import Array
 from milliface.graph.arithmetic import LANE_BUDGET, lane_load
-from milliface.parallel import on_all_cores
+from milliface.parallel import on_few_cores
 
 SWEEPS = 3
 
@@ -47,7 +47,7 @@ def round_weights(weights: Array, covariance: Array, lanes: Array, steps: Array)
         return integers[np.arange(len(channels)), best], best
 
     parts = min(math.ceil(weights.size * steps.shape[1] / VALUES_AT_ONCE), len(weights))
-    integers, best = zip(*on_all_cores(rounded, np.array_split(np.arange(len(weights)), parts)), strict=True)
+    integers, best = zip(*on_few_cores(rounded, np.array_split(np.arange(len(weights)), parts)), strict=True)
     return np.concatenate(integers), np.concatenate(best)
 
 
